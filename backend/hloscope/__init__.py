@@ -1,0 +1,46 @@
+"""hloscope: see what a compiler does to XLA HLO, and why, and run the result."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from hloscope.errors import (
+    CompilerBug,
+    DeviceError,
+    HloError,
+    InputError,
+    MalformedHlo,
+    UnsupportedHlo,
+)
+
+if TYPE_CHECKING:
+    from hloscope.analysis.evaluator import evaluate
+    from hloscope.ingest import load
+    from hloscope.runtime.executable import compile
+    from hloscope.text import parse
+
+__all__ = [
+    "CompilerBug",
+    "DeviceError",
+    "HloError",
+    "InputError",
+    "MalformedHlo",
+    "UnsupportedHlo",
+    "compile",
+    "evaluate",
+    "load",
+    "parse",
+]
+
+# Imported on first use, so that `hloscope --help` does not wait for NumPy and LLVM.
+_HOMES = {
+    "compile": "hloscope.runtime.executable",
+    "evaluate": "hloscope.analysis.evaluator",
+    "load": "hloscope.ingest",
+    "parse": "hloscope.text",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'hloscope' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

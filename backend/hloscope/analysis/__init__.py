@@ -1,0 +1,1 @@
+"""Questions about a module that do not change it."""

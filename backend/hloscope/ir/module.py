@@ -1,0 +1,91 @@
+"""A whole HLO program."""
+
+import copy
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from hloscope.errors import HloError, Source
+from hloscope.ir.computation import Computation
+from hloscope.ir.fingerprint import fingerprint
+from hloscope.ir.metadata import StackFrames
+from hloscope.ir.printer import print_module
+from hloscope.ir.shapes import Signature
+from hloscope.ir.traversal import post_order
+
+_SUFFIX = re.compile(r"\.(\d{1,18})$")
+
+
+@dataclass(eq=False, repr=False)
+class Module:
+    """Computations by name, callees before their callers, and the header.
+
+    In `attrs`, `entry_computation_layout` is a Signature, `is_scheduled` a bool and
+    `input_output_alias` a tuple of Alias. The rest is text as written.
+    """
+
+    name: str
+    attrs: dict[str, Any] = field(default_factory=dict)
+    computations: dict[str, Computation] = field(default_factory=dict)
+    entry_name: str = ""
+    stack_frames: StackFrames | None = None
+    source: Source | None = None
+    next_id: int = 0
+    _last_suffix: int | None = None
+
+    @property
+    def entry(self) -> Computation:
+        return self.computations[self.entry_name]
+
+    @property
+    def signature(self) -> Signature:
+        """The shapes, with binding layouts, of what the module takes and gives."""
+        return self.attrs.get("entry_computation_layout") or self.entry.signature
+
+    def callees(self, name: str) -> list[str]:
+        """What the computation `name` calls, as far as the module holds it."""
+        called = (
+            callee for each in self.computations[name].instructions for callee in each.callees
+        )
+        return [callee for callee in called if callee in self.computations]
+
+    def reachable(self) -> list[Computation]:
+        """The entry and all that it calls, callees first."""
+        return [self.computations[name] for name in post_order([self.entry_name], self.callees)]
+
+    def fresh_id(self) -> int:
+        self.next_id += 1
+        return self.next_id - 1
+
+    def fresh_name(self, base: str) -> str:
+        """`base` with a numeric suffix that no instruction or computation has."""
+        if self._last_suffix is None:
+            names = [each.name for body in self.computations.values() for each in body.instructions]
+            matches = map(_SUFFIX.search, [*names, *self.computations])
+            self._last_suffix = max((int(match[1]) for match in matches if match), default=0)
+        self._last_suffix += 1
+        return f"{_SUFFIX.sub('', base)}.{self._last_suffix}"
+
+    @contextmanager
+    def locating_errors(self) -> Iterator[None]:
+        """Give errors raised inside the text that their spans point into."""
+        try:
+            yield
+        except HloError as error:
+            error.source = error.source or self.source
+            raise
+
+    def clone(self) -> "Module":
+        """An independent copy with the same ids and orders, which compiles to the same bytes."""
+        twin = copy.copy(self)
+        twin.attrs = self.attrs.copy()
+        twin.computations = {name: each.clone() for name, each in self.computations.items()}
+        return twin
+
+    def fingerprint(self) -> str:
+        return fingerprint(self)
+
+    def __str__(self) -> str:
+        return print_module(self)

@@ -1,0 +1,1 @@
+"""Rewrites of a module, each with a trace of its decisions."""

@@ -1,0 +1,131 @@
+"""The one route by which passes change a module."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from hloscope.errors import CompilerBug
+from hloscope.ir import Attrs, Computation, Instruction, Module, Shape
+from hloscope.ir.traversal import post_order
+from hloscope.passes import trace
+
+
+class Rewriter:
+    """Applies edits at once, and logs them under the decision that `record` next closes."""
+
+    def __init__(self, module: Module) -> None:
+        self.module = module
+        self.decisions: list[trace.Decision] = []
+        self._pending: list[trace.Edit] = []
+        self._touched: dict[str, None] = {}
+
+    def record(self, rule: str, why: str, *subjects: Instruction, details: Any = None) -> None:
+        """Explain the edits made since the last decision."""
+        ids = tuple(subject.id for subject in subjects)
+        self.decisions.append(trace.Decision(rule, why, ids, tuple(self._pending), False, details))
+        self._pending = []
+
+    def decline(self, rule: str, why: str, *subjects: Instruction, details: Any = None) -> None:
+        """Explain a near miss."""
+        ids = tuple(subject.id for subject in subjects)
+        self.decisions.append(trace.Decision(rule, why, ids, (), True, details))
+
+    def add(
+        self,
+        computation: Computation,
+        opcode: str,
+        shape: Shape,
+        operands: Sequence[Instruction] = (),
+        attrs: Attrs | None = None,
+        *,
+        like: Instruction | None = None,
+        name: str = "",
+    ) -> Instruction:
+        """A new instruction, which takes its metadata and span from `like`."""
+        new = Instruction(
+            self.module.fresh_id(),
+            self.module.fresh_name(name or opcode),
+            opcode,
+            shape,
+            tuple([operand.id for operand in operands]),
+            attrs or {},
+            like.metadata if like else "",
+            like.span if like else None,
+        )
+        return self.put(computation, new)
+
+    def put(self, computation: Computation, new: Instruction) -> Instruction:
+        """Put `new` in the place of the record with its id, or append it."""
+        old = computation[new.id] if new.id in computation else None
+        self._apply(trace.Put(computation.name, new, old))
+        self._touched[computation.name] = None
+        return new
+
+    def replace_operand(
+        self, computation: Computation, user: Instruction, position: int, new: Instruction
+    ) -> Instruction:
+        current = computation[user.id]
+        operands = (*current.operands[:position], new.id, *current.operands[position + 1 :])
+        return self.put(computation, current._replace(operands=operands))
+
+    def replace_uses(
+        self,
+        computation: Computation,
+        old: Instruction,
+        new: Instruction,
+        users: Iterable[Instruction] | None = None,
+    ) -> None:
+        """Make `users` read `new`: by default the root and all users but `new` itself."""
+        for user in computation.users(old) if users is None else users:
+            if user.id != new.id:
+                current = computation[user.id]
+                operands = tuple([new.id if id == old.id else id for id in current.operands])
+                self.put(computation, current._replace(operands=operands))
+        if users is None and computation.root_id == old.id:
+            self.set_root(computation, new)
+
+    def remove(self, computation: Computation, old: Instruction) -> None:
+        if computation.user_count(old) or computation.root_id == old.id:
+            raise CompilerBug(f"{old} is removed while in use")
+        self._apply(trace.Remove(computation.name, computation[old.id]))
+
+    def set_root(self, computation: Computation, root: Instruction) -> None:
+        self._apply(trace.SetRoot(computation.name, root.id))
+
+    def add_control_edge(
+        self, computation: Computation, before: Instruction, after: Instruction
+    ) -> None:
+        self._apply(trace.AddControlEdge(computation.name, before.id, after.id))
+        self._touched[computation.name] = None
+
+    def reorder(self, computation: Computation, order: Iterable[Instruction]) -> None:
+        self._apply(trace.Reorder(computation.name, tuple(each.id for each in order)))
+
+    def add_computation(self, name: str) -> Computation:
+        """A new, empty computation whose name starts with `name`."""
+        fresh = self.module.fresh_name(name)
+        self._apply(trace.AddComputation(fresh))
+        return self.module.computations[fresh]
+
+    def remove_computation(self, computation: Computation) -> None:
+        self._apply(trace.RemoveComputation(computation.name))
+
+    def set_header(self, key: str, value: Any) -> None:
+        self._apply(trace.SetHeader(key, value))
+
+    def finish(self) -> tuple[trace.Decision, ...]:
+        """Restore the orders that hold between passes, and give the trace."""
+        if self._pending:
+            raise CompilerBug(f"an edit has no recorded reason: {self._pending[0]}")
+        computations = self.module.computations
+        for name in self._touched:
+            if name in computations:
+                computation = computations[name]
+                computation.reorder([each.id for each in computation.post_order()])
+        if self._touched:
+            names = post_order(computations, self.module.callees)
+            self.module.computations = {name: computations[name] for name in names}
+        return tuple(self.decisions)
+
+    def _apply(self, edit: trace.Edit) -> None:
+        edit.apply(self.module)
+        self._pending.append(edit)

@@ -1,0 +1,126 @@
+"""What a pass did and why. Every explanation is read from here."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from hloscope.ir import Computation, Instruction, Module
+
+
+class Put(NamedTuple):
+    """An instruction was added, or changed from `old`."""
+
+    computation: str
+    new: Instruction
+    old: Instruction | None
+
+    def apply(self, module: Module) -> None:
+        module.computations[self.computation].put(self.new)
+
+
+class Remove(NamedTuple):
+    computation: str
+    old: Instruction
+
+    def apply(self, module: Module) -> None:
+        module.computations[self.computation].remove(self.old.id)
+
+
+class SetRoot(NamedTuple):
+    computation: str
+    id: int
+
+    def apply(self, module: Module) -> None:
+        module.computations[self.computation].root_id = self.id
+
+
+class AddControlEdge(NamedTuple):
+    computation: str
+    before: int
+    after: int
+
+    def apply(self, module: Module) -> None:
+        module.computations[self.computation].add_control_edge(self.before, self.after)
+
+
+class Reorder(NamedTuple):
+    computation: str
+    ids: tuple[int, ...]
+
+    def apply(self, module: Module) -> None:
+        module.computations[self.computation].reorder(self.ids)
+
+
+class AddComputation(NamedTuple):
+    computation: str
+
+    def apply(self, module: Module) -> None:
+        module.computations[self.computation] = Computation(self.computation)
+
+
+class RemoveComputation(NamedTuple):
+    computation: str
+
+    def apply(self, module: Module) -> None:
+        del module.computations[self.computation]
+
+
+class SetHeader(NamedTuple):
+    """A header attribute was set or, with None, dropped."""
+
+    key: str
+    value: Any
+
+    def apply(self, module: Module) -> None:
+        if self.value is None:
+            module.attrs.pop(self.key, None)
+        else:
+            module.attrs[self.key] = self.value
+
+
+Edit = (
+    Put
+    | Remove
+    | SetRoot
+    | AddControlEdge
+    | Reorder
+    | AddComputation
+    | RemoveComputation
+    | SetHeader
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    """One thing that a pass did or declined to do.
+
+    The instructions that `edits` add come from the `subjects`. `details` is a record of the
+    pass's own, such as the two constraints behind a copy or the two times behind a fusion.
+    """
+
+    rule: str
+    why: str
+    subjects: tuple[int, ...]
+    edits: tuple[Edit, ...] = ()
+    declined: bool = False
+    details: Any = None
+
+
+@dataclass(frozen=True)
+class Step:
+    """A snapshot of the module after a pass, and the decisions that led to it."""
+
+    name: str
+    summary: str
+    module: Module
+    decisions: tuple[Decision, ...] = ()
+    seconds: float = 0.0
+
+
+def replay(before: Module, decisions: Iterable[Decision]) -> Module:
+    """The module as it stood after `decisions`, the first ones of the pass that got `before`."""
+    module = before.clone()
+    for decision in decisions:
+        for edit in decision.edits:
+            edit.apply(module)
+    return module
