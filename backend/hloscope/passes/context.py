@@ -1,0 +1,23 @@
+"""What every pass may know beside the module."""
+
+from dataclasses import dataclass
+
+from hloscope.hardware import Hardware
+
+
+@dataclass(frozen=True)
+class Options:
+    """The choices that a user can make about a compilation."""
+
+    disabled_passes: frozenset[str] = frozenset()
+    # Pairs of instruction names, producer first, as they stand before the fusion pass.
+    forbidden_fusions: frozenset[tuple[str, str]] = frozenset()
+    forced_fusions: frozenset[tuple[str, str]] = frozenset()
+    tile_transposes: bool = True
+    pad_tiles: bool = True
+
+
+@dataclass(frozen=True)
+class Context:
+    hardware: Hardware
+    options: Options = Options()
