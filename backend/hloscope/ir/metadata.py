@@ -10,3 +10,6 @@ class StackFrames(NamedTuple):
     function_names: tuple[str, ...]
     file_locations: tuple[str, ...]
     frames: tuple[str, ...]
+
+
+TABLE_NAMES = ("FileNames", "FunctionNames", "FileLocations", "StackFrames")

@@ -1,0 +1,104 @@
+"""HLO text for modules, computations and instructions, which XLA and `hloscope.text` read back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from hloscope.ir.attribute_text import attribute_text, header_attribute_text, name_text
+from hloscope.ir.computation import Computation
+from hloscope.ir.instruction import Instruction
+from hloscope.ir.literal_text import literal_text
+from hloscope.ir.metadata import TABLE_NAMES
+from hloscope.ir.shapes import Shape
+from hloscope.ir.traversal import post_order
+
+if TYPE_CHECKING:
+    from hloscope.ir.module import Module
+
+_shape_text: Callable[[Shape], str] = lru_cache(maxsize=4096)(Shape.text)
+
+# What stands between the parentheses of these opcodes, in the place of operands.
+_INLINE_ATTRIBUTE = {"parameter": "number", "constant": "value"}
+
+
+def print_module(module: Module, metadata: bool = True, max_elements: int | None = None) -> str:
+    """The whole module. Constants of more than `max_elements` are elided, for display."""
+    return "".join(line + "\n" for line, _ in module_lines(module, metadata, max_elements))
+
+
+def module_lines(
+    module: Module, metadata: bool = True, max_elements: int | None = None
+) -> Iterator[tuple[str, Instruction | None]]:
+    """Each line of `print_module`, with the instruction that it shows."""
+    header = [f"{key}={header_attribute_text(key, value)}" for key, value in module.attrs.items()]
+    yield ", ".join([f"HloModule {module.name}", *header]), None
+    if module.stack_frames and metadata:
+        for title, rows in zip(TABLE_NAMES, module.stack_frames, strict=True):
+            yield from (("", None), (title, None))
+            yield from ((f"{number} {row}", None) for number, row in enumerate(rows, 1))
+    for name in post_order(module.computations, module.callees):
+        yield "", None
+        prefix = "ENTRY " if name == module.entry_name else ""
+        yield from _computation_lines(module.computations[name], prefix, metadata, max_elements)
+
+
+def print_computation(
+    computation: Computation, metadata: bool = True, max_elements: int | None = None
+) -> str:
+    lines = _computation_lines(computation, "", metadata, max_elements)
+    return "\n".join(line for line, _ in lines)
+
+
+def _computation_lines(
+    computation: Computation, prefix: str, metadata: bool, max_elements: int | None
+) -> Iterator[tuple[str, Instruction | None]]:
+    yield f"{prefix}{name_text(computation.name)} {{", None
+    instructions = computation.instructions
+    names = {each.id: name_text(each.name) for each in instructions}
+    if any(id >= each.id for each in instructions for id in computation.dependencies(each.id)):
+        instructions = computation.post_order()  # in the middle of a pass, order may not hold
+    for each in instructions:
+        indent = "  ROOT " if each.id == computation.root_id else "  "
+        yield indent + _line(computation, each, names, metadata, max_elements), each
+    yield f'}}, execution_thread="{computation.thread}"' if computation.thread else "}", None
+
+
+def print_instruction(
+    computation: Computation,
+    instruction: Instruction,
+    metadata: bool = True,
+    max_elements: int | None = None,
+) -> str:
+    """One line, without indentation or `ROOT`."""
+    related = [instruction, *computation.operands(instruction)]
+    names = {each.id: name_text(each.name) for each in related}
+    return _line(computation, instruction, names, metadata, max_elements)
+
+
+def _line(
+    computation: Computation,
+    instruction: Instruction,
+    names: Mapping[int, str],
+    metadata: bool,
+    max_elements: int | None,
+) -> str:
+    id, _, opcode, shape, operands, attrs, origin, _ = instruction
+    inline = _INLINE_ATTRIBUTE.get(opcode)
+    if opcode == "constant":
+        inside = literal_text(attrs["value"], shape, max_elements)
+    elif inline:
+        inside = str(attrs[inline])
+    else:
+        inside = ", ".join([names[operand] for operand in operands])
+    parts = [f"{names[id]} = {_shape_text(shape)} {opcode}({inside})"]
+    for key, value in attrs.items():
+        if key != inline and (text := attribute_text(key, value)):
+            parts.append(f"{key}={text}")
+    if before := computation.control_predecessors(instruction):
+        listed = ", ".join(name_text(each.name) for each in before)
+        parts.append(f"control-predecessors={{{listed}}}")
+    if origin and metadata:
+        parts.append(f"metadata={{{origin}}}")
+    return ", ".join(parts)
