@@ -1,0 +1,241 @@
+"""Building graphs with inferred shapes."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from hloscope.errors import CompilerBug
+from hloscope.ir import (
+    Array,
+    Attrs,
+    DType,
+    Instruction,
+    Literal,
+    PadDim,
+    Shape,
+    Signature,
+    SliceDim,
+    array_shape,
+)
+from hloscope.ir.attributes import CALLEE_ATTRIBUTES
+from hloscope.ops import OPS, ShapeError
+from hloscope.ops.numerics import round_to
+
+Add = Callable[[str, Shape, Sequence[Instruction], Attrs], Instruction]
+"""Adds an instruction, given its opcode, shape, operands and attributes."""
+
+Define = Callable[[str, Callable[["Builder"], Instruction]], str]
+"""Adds a computation, given a name and a function that builds it; returns the name it got."""
+
+Operand = Instruction | complex
+"""A number stands for a constant of the type and dimensions of the instruction beside it."""
+
+
+class Callee(NamedTuple):
+    """What the builder takes for an attribute such as `to_apply`."""
+
+    name: str
+    signature: Signature
+
+
+class Builder:
+    """Adds instructions through `add` and, for reducers and loops, computations through `define`.
+
+    Methods that would change nothing, such as a reshape to the same dimensions, add nothing.
+    """
+
+    def __init__(self, add: Add, define: Define | None = None) -> None:
+        self._add = add
+        self._define = define
+
+    def op(
+        self, opcode: str, *operands: Instruction, shape: Shape | None = None, **attrs: Any
+    ) -> Instruction:
+        """Any op. With `shape`, nothing is inferred or checked."""
+        callees = [attrs[key] for key in CALLEE_ATTRIBUTES if isinstance(attrs.get(key), Callee)]
+        if shape is None:
+            shapes = [operand.shape for operand in operands]
+            try:
+                use = OPS[opcode](shapes, attrs, None, [callee.signature for callee in callees])
+                shape = use.checked_shape()
+            except ShapeError as error:
+                raise CompilerBug(f"a new {opcode} of {shapes} {error.message}") from error
+        if callees:
+            attrs = {key: x.name if isinstance(x, Callee) else x for key, x in attrs.items()}
+        return self._add(opcode, shape, operands, attrs)
+
+    def computation(
+        self, name: str, parameters: Sequence[Shape], body: Callable[..., Instruction]
+    ) -> Callee:
+        """A new computation; `body` takes a builder for it, then its parameters."""
+        if self._define is None:
+            raise CompilerBug("this builder cannot add computations")
+        roots = []
+
+        def build(inner: Builder) -> Instruction:
+            given = [inner.op("parameter", shape=s, number=n) for n, s in enumerate(parameters)]
+            roots.append(body(inner, *given))
+            return roots[0]
+
+        name = self._define(name, build)
+        return Callee(name, Signature(tuple(parameters), roots[0].shape))
+
+    # Sources
+
+    def constant(self, value: Array | Sequence[complex] | complex, dtype: DType) -> Instruction:
+        array = round_to(value, dtype)
+        return self.op("constant", shape=array_shape(dtype, array.shape), value=Literal.of(array))
+
+    def full(self, value: complex, dtype: DType, dims: Iterable[int] = ()) -> Instruction:
+        return self.broadcast(self.constant(value, dtype), dims)
+
+    def full_like(self, value: complex, like: Instruction) -> Instruction:
+        return self.full(value, like.shape.dtype, like.shape.dims)
+
+    def iota(self, dtype: DType, dims: Iterable[int], axis: int = 0) -> Instruction:
+        return self.op("iota", shape=array_shape(dtype, dims), iota_dimension=axis)
+
+    # Elementwise
+
+    def elementwise(self, opcode: str, *operands: Operand, **attrs: Any) -> Instruction:
+        return self.op(opcode, *self._arrays(operands), **attrs)
+
+    def add(self, x: Operand, y: Operand) -> Instruction:
+        return self.elementwise("add", x, y)
+
+    def subtract(self, x: Operand, y: Operand) -> Instruction:
+        return self.elementwise("subtract", x, y)
+
+    def multiply(self, x: Operand, y: Operand) -> Instruction:
+        return self.elementwise("multiply", x, y)
+
+    def divide(self, x: Operand, y: Operand) -> Instruction:
+        return self.elementwise("divide", x, y)
+
+    def compare(self, x: Operand, direction: str, y: Operand, **attrs: Any) -> Instruction:
+        return self.elementwise("compare", x, y, direction=direction, **attrs)
+
+    def select(self, condition: Instruction, on_true: Operand, on_false: Operand) -> Instruction:
+        return self.op("select", condition, *self._arrays((on_true, on_false)))
+
+    def convert(self, x: Instruction, dtype: DType) -> Instruction:
+        if x.shape.dtype is dtype:
+            return x
+        return self.op("convert", x, shape=x.shape.with_dtype(dtype))
+
+    def bitcast_convert(self, x: Instruction, dtype: DType) -> Instruction:
+        """Between types of one width."""
+        if x.shape.dtype is dtype:
+            return x
+        return self.op("bitcast-convert", x, shape=x.shape.with_dtype(dtype))
+
+    def _arrays(self, operands: Sequence[Operand]) -> list[Instruction]:
+        like = next(x for x in operands if isinstance(x, Instruction))
+        return [x if isinstance(x, Instruction) else self.full_like(x, like) for x in operands]
+
+    # Movement
+
+    def broadcast(
+        self, x: Instruction, dims: Iterable[int], axes: Iterable[int] = ()
+    ) -> Instruction:
+        """`axes` are the places of `x`'s dimensions in the result."""
+        shape, axes = array_shape(x.shape.dtype, dims), tuple(axes)
+        if axes == tuple(range(shape.rank)):
+            return x
+        return self.op("broadcast", x, shape=shape, dimensions=axes)
+
+    def reshape(self, x: Instruction, dims: Iterable[int]) -> Instruction:
+        shape = array_shape(x.shape.dtype, dims)
+        return x if shape.dims == x.shape.dims else self.op("reshape", x, shape=shape)
+
+    def transpose(self, x: Instruction, order: Iterable[int]) -> Instruction:
+        order = tuple(map(int, order))
+        return x if list(order) == sorted(order) else self.op("transpose", x, dimensions=order)
+
+    def move_axis(self, x: Instruction, source: int, target: int) -> Instruction:
+        order = list(range(x.shape.rank))
+        order.insert(target % len(order), order.pop(source))
+        return self.transpose(x, order)
+
+    def reverse(self, x: Instruction, axes: Iterable[int]) -> Instruction:
+        axes = tuple(axes)
+        return self.op("reverse", x, dimensions=axes) if axes else x
+
+    def slice(self, x: Instruction, ranges: Iterable[Sequence[int]]) -> Instruction:
+        """Each range is (start, limit) or (start, limit, stride)."""
+        ranges = tuple(SliceDim(*each) for each in ranges)
+        if ranges == tuple(SliceDim(0, extent) for extent in x.shape.dims):
+            return x
+        return self.op("slice", x, slice=ranges)
+
+    def slice_axis(
+        self, x: Instruction, axis: int, start: int, limit: int, stride: int = 1
+    ) -> Instruction:
+        ranges = [SliceDim(0, extent) for extent in x.shape.dims]
+        ranges[axis] = SliceDim(start, limit, stride)
+        return self.slice(x, ranges)
+
+    def pad(self, x: Instruction, filler: Operand, padding: Iterable[Sequence[int]]) -> Instruction:
+        """Each entry is (low, high) or (low, high, interior)."""
+        padding = tuple(PadDim(*each) for each in padding)
+        if not any(map(any, padding)):
+            return x
+        if not isinstance(filler, Instruction):
+            filler = self.constant(filler, x.shape.dtype)
+        return self.op("pad", x, filler, padding=padding)
+
+    def pad_axis(self, x: Instruction, filler: Operand, axis: int, *amounts: int) -> Instruction:
+        padding = [PadDim()] * x.shape.rank
+        padding[axis] = PadDim(*amounts)
+        return self.pad(x, filler, padding)
+
+    def concatenate(self, parts: Sequence[Instruction], axis: int) -> Instruction:
+        if len(parts) == 1:
+            return parts[0]
+        return self.op("concatenate", *parts, dimensions=(axis % parts[0].shape.rank,))
+
+    # Tuples
+
+    def pack(self, *elements: Instruction) -> Instruction:
+        return self.op("tuple", *elements)
+
+    def element(self, x: Instruction, index: int) -> Instruction:
+        return self.op("get-tuple-element", x, index=index)
+
+    def unpack(self, x: Instruction) -> list[Instruction]:
+        """The results of a variadic op: a tuple's elements, or the one array."""
+        if not x.shape.is_tuple:
+            return [x]
+        return [self.element(x, index) for index in range(len(x.shape.elements))]
+
+    def one_or_pack(self, results: Sequence[Instruction]) -> Instruction:
+        return results[0] if len(results) == 1 else self.pack(*results)
+
+    # Contraction
+
+    def combiner(self, opcode: str, dtype: DType) -> Callee:
+        """The computation that applies a binary op to two scalars."""
+        scalar = array_shape(dtype)
+        return self.computation(opcode, [scalar, scalar], lambda b, x, y: b.op(opcode, x, y))
+
+    def reduce(
+        self, x: Instruction, axes: Iterable[int], opcode: str = "add", init: complex = 0
+    ) -> Instruction:
+        dtype = x.shape.dtype
+        start, reducer = self.constant(init, dtype), self.combiner(opcode, dtype)
+        return self.op("reduce", x, start, dimensions=tuple(axes), to_apply=reducer)
+
+    def dot(
+        self,
+        x: Instruction,
+        y: Instruction,
+        contracting: tuple[Iterable[int], Iterable[int]],
+        batch: tuple[Iterable[int], Iterable[int]] = ((), ()),
+        dtype: DType | None = None,
+        **attrs: Any,
+    ) -> Instruction:
+        for role, sides in (("batch", batch), ("contracting", contracting)):
+            lhs, rhs = map(tuple, sides)
+            if lhs or role == "contracting":
+                attrs |= {f"lhs_{role}_dims": lhs, f"rhs_{role}_dims": rhs}
+        shape = OPS["dot"]([x.shape, y.shape], attrs).checked_shape()
+        return self.op("dot", x, y, shape=shape.with_dtype(dtype or shape.dtype), **attrs)

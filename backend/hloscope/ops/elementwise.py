@@ -1,0 +1,284 @@
+"""Arithmetic, logic and comparison, element by element."""
+
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+
+from hloscope.ir import Array, DType, Kind, Shape
+from hloscope.ops.checks import require_same_dims, require_same_type
+from hloscope.ops.numerics import (
+    from_bits,
+    round_to,
+    to_bits,
+    total_order_key,
+    widen,
+    working_type,
+)
+from hloscope.ops.table import (
+    ALL_KINDS,
+    BITS,
+    FLOATS,
+    INEXACT,
+    INTEGERS,
+    NUMBERS,
+    REALS,
+    Op,
+    ShapeError,
+    define,
+    word,
+)
+
+
+class Elementwise(Op):
+    """Meanings ignore the written dimensions, so a reducer can run on whole arrays."""
+
+    is_elementwise = True
+    function: ClassVar[Callable[..., Any]]
+
+    def result_type(self, dtype: DType) -> DType:
+        return dtype
+
+    def evaluate(self, *operands: Array) -> Array:
+        dtype = self.operands[0].dtype
+        result = type(self).function(*[widen(x, dtype) for x in operands])
+        return round_to(result, self.result_type(dtype))
+
+
+class Unary(Elementwise):
+    def infer(self, x: Shape) -> Shape:
+        return x.with_dtype(self.result_type(x.dtype))
+
+
+class Binary(Elementwise):
+    def infer(self, x: Shape, y: Shape) -> Shape:
+        if x is not y:
+            require_same_dims(self.operands, 0, 1)
+            require_same_type(self.operands, 0, 1)
+        return x.with_dtype(self.result_type(x.dtype))
+
+
+class RealValued(Unary):
+    def result_type(self, dtype: DType) -> DType:
+        return dtype.real
+
+
+def _sign(x: Array) -> Any:
+    return np.where(x == 0, x, np.sign(x))
+
+
+def _round_away_from_zero(x: Array) -> Any:
+    whole = np.trunc(x)
+    return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
+
+
+def _erf(x: Array) -> Array:
+    return np.fromiter(map(math.erf, x.flat), x.dtype, x.size).reshape(x.shape)
+
+
+def _divide(x: Array, y: Array) -> Any:
+    if x.dtype.kind in "fc":
+        return x / y
+    # NumPy floors; removing the remainder first makes the division exact.
+    return np.where(y == 0, ~np.zeros_like(x), (x - np.fmod(x, y)) // y)
+
+
+def _remainder(x: Array, y: Array) -> Any:
+    return np.fmod(x, y) if x.dtype.kind == "f" else np.where(y == 0, x, np.fmod(x, y))
+
+
+def _power(x: Array, y: Array) -> Any:
+    if x.dtype.kind != "i":
+        return np.power(x, y)
+    # Only 1 and -1 have an integer reciprocal.
+    return np.where((y < 0) & (np.abs(x) != 1), 0, np.power(x, np.where(y < 0, y & 1, y)))
+
+
+def _atan2(y: Array, x: Array) -> Any:
+    if x.dtype.kind == "c":
+        return -1j * np.log((x + 1j * y) / np.sqrt(x * x + y * y))
+    return np.arctan2(y, x)
+
+
+define("abs", RealValued, function=np.abs, kinds=NUMBERS)
+define("real", RealValued, function=np.real, kinds=INEXACT)
+define("imag", RealValued, function=np.imag, kinds=INEXACT)
+
+for _opcode, _function, _kinds in (
+    ("negate", np.negative, NUMBERS),
+    ("sign", _sign, NUMBERS),
+    ("not", np.invert, BITS),
+    ("floor", np.floor, FLOATS),
+    ("ceil", np.ceil, FLOATS),
+    ("round-nearest-afz", _round_away_from_zero, FLOATS),
+    ("round-nearest-even", np.rint, FLOATS),
+    ("sqrt", np.sqrt, INEXACT),
+    ("rsqrt", lambda x: 1 / np.sqrt(x), INEXACT),
+    ("cbrt", np.cbrt, FLOATS),
+    ("exponential", np.exp, INEXACT),
+    ("exponential-minus-one", np.expm1, INEXACT),
+    ("log", np.log, INEXACT),
+    ("log-plus-one", np.log1p, INEXACT),
+    ("logistic", lambda x: 1 / (1 + np.exp(-x)), INEXACT),
+    ("erf", _erf, FLOATS),
+    ("sine", np.sin, INEXACT),
+    ("cosine", np.cos, INEXACT),
+    ("tan", np.tan, INEXACT),
+    ("asin", np.arcsin, INEXACT),
+    ("acos", np.arccos, INEXACT),
+    ("sinh", np.sinh, INEXACT),
+    ("cosh", np.cosh, INEXACT),
+    ("tanh", np.tanh, INEXACT),
+    ("asinh", np.arcsinh, INEXACT),
+    ("acosh", np.arccosh, INEXACT),
+    ("atanh", np.arctanh, INEXACT),
+):
+    define(_opcode, Unary, function=_function, kinds=_kinds)
+
+for _opcode, _function, _kinds in (
+    ("add", np.add, ALL_KINDS),
+    ("subtract", np.subtract, NUMBERS),
+    ("multiply", np.multiply, ALL_KINDS),
+    ("divide", _divide, NUMBERS),
+    ("remainder", _remainder, REALS),
+    ("power", _power, NUMBERS),
+    ("atan2", _atan2, INEXACT),
+    ("maximum", np.maximum, ALL_KINDS),
+    ("minimum", np.minimum, ALL_KINDS),
+    ("and", np.bitwise_and, BITS),
+    ("or", np.bitwise_or, BITS),
+    ("xor", np.bitwise_xor, BITS),
+):
+    define(_opcode, Binary, function=_function, kinds=_kinds)
+
+
+class IsFinite(Unary, opcode="is-finite"):
+    kinds = FLOATS
+    function = np.isfinite
+
+    def result_type(self, dtype: DType) -> DType:
+        return DType.PRED
+
+
+class Complex(Binary, opcode="complex"):
+    kinds = FLOATS
+
+    def result_type(self, dtype: DType) -> DType:
+        if dtype not in (DType.F32, DType.F64):
+            raise ShapeError("needs parts of type f32 or f64", 0)
+        return DType.C64 if dtype is DType.F32 else DType.C128
+
+    def evaluate(self, *operands: Array) -> Array:
+        # Not `real + 1j * imag`, which turns an infinite part into NaNs.
+        real, imag = np.broadcast_arrays(*operands)
+        result = np.empty(real.shape, self.result_type(self.operands[0].dtype).numpy)
+        result.real, result.imag = real, imag
+        return result
+
+
+class OnBits(Elementwise):
+    """`function` takes the width of the type, then the operands' bit patterns."""
+
+    kinds = INTEGERS
+
+    def evaluate(self, *operands: Array) -> Array:
+        dtype = self.operands[0].dtype
+        patterns = [to_bits(x, dtype) for x in operands]
+        return from_bits(type(self).function(dtype.bits, *patterns), dtype)
+
+
+class UnaryOnBits(OnBits, Unary):
+    pass
+
+
+class Shift(OnBits, Binary):
+    pass
+
+
+def _count_leading_zeros(width: int, x: Array) -> Any:
+    for step in (1, 2, 4, 8, 16, 32):
+        x = x | x >> step
+    return width - np.bitwise_count(x)
+
+
+def _shift_right_arithmetic(width: int, x: Array, count: Array) -> Any:
+    # A negative number is the complement of one that fills with zeros.
+    flip = (x >> width - 1) * x.dtype.type((1 << width) - 1)
+    return (x ^ flip) >> count ^ flip
+
+
+# NumPy, like XLA, shifts everything out where the count reaches the width.
+define("shift-left", Shift, function=lambda _, x, count: x << count)
+define("shift-right-logical", Shift, function=lambda _, x, count: x >> count)
+define("shift-right-arithmetic", Shift, function=_shift_right_arithmetic)
+define("popcnt", UnaryOnBits, function=lambda _, x: np.bitwise_count(x))
+define("count-leading-zeros", UnaryOnBits, function=_count_leading_zeros)
+
+
+class MultiplyHigh(Binary, opcode="mulhi"):
+    kinds = INTEGERS
+
+    def evaluate(self, *operands: Array) -> Array:
+        dtype = self.operands[0].dtype
+        x, y = (widen(each, dtype).astype(object) for each in operands)
+        return round_to(np.asarray(x * y >> dtype.bits, working_type(dtype).numpy), dtype)
+
+
+_RELATIONS = {
+    "EQ": np.equal,
+    "NE": np.not_equal,
+    "LT": np.less,
+    "LE": np.less_equal,
+    "GT": np.greater,
+    "GE": np.greater_equal,
+}
+
+
+class Compare(Binary, opcode="compare"):
+    direction = word(*_RELATIONS)
+    type = word("FLOAT", "TOTALORDER", "SIGNED", "UNSIGNED", default="")
+
+    def result_type(self, dtype: DType) -> DType:
+        return DType.PRED
+
+    def evaluate(self, *operands: Array) -> Array:
+        key = total_order_key if self.type == "TOTALORDER" else widen
+        x, y = (key(each, self.operands[0].dtype) for each in operands)
+        return np.asarray(_RELATIONS[self.direction](x, y))
+
+
+class Select(Elementwise, opcode="select"):
+    takes_arrays = False  # old modules select between tuples
+
+    def infer(self, condition: Shape, on_true: Shape, on_false: Shape) -> Shape:
+        if condition.dtype.kind is not Kind.PRED:
+            raise ShapeError("needs a pred as its condition", 0)
+        if on_true.is_array and on_false.is_array:
+            require_same_type(self.operands, 1, 2)
+            require_same_dims(self.operands, 1, 2)
+        elif not on_true.compatible(on_false):
+            raise ShapeError("needs two choices of one shape", 2, 1)
+        if condition.dims:
+            require_same_dims(self.operands, 1, 0)
+        return on_true
+
+    def evaluate(self, *operands: Any) -> Any:
+        condition, on_true, on_false = operands
+        if not self.operands[1].is_array:
+            return on_true if condition else on_false
+        return np.where(condition, on_true, on_false)
+
+
+define("tuple-select", Select, is_elementwise=False)
+
+
+class Clamp(Elementwise, opcode="clamp"):
+    def infer(self, low: Shape, x: Shape, high: Shape) -> Shape:
+        require_same_type(self.operands, 1, 0, 2)
+        require_same_dims(self.operands, 1, *(end for end in (0, 2) if self.operands[end].dims))
+        return x
+
+    @staticmethod
+    def function(low: Array, x: Array, high: Array) -> Any:
+        return np.minimum(np.maximum(x, low), high)
