@@ -1,5 +1,6 @@
 """How the values of attributes are written."""
 
+import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -32,13 +33,17 @@ WINDOW_FIELDS = {
 """The fields of a WindowDim that each key of `window={...}` sets."""
 
 
+_NOT_IN_NAMES = re.compile(r"^(?=[0-9.-]|$)|[^A-Za-z0-9_.-]")
+
+
 def name_text(name: str) -> str:
+    name = _NOT_IN_NAMES.sub("_", name)
     return f"%{name}" if name in _RESERVED else name
 
 
 def quoted(text: str) -> str:
     """A C string literal."""
-    data = text.encode(errors="surrogateescape")
+    data = text.encode(errors="replace")
     return '"' + "".join([_ESCAPES[byte] for byte in data]) + '"'
 
 
@@ -48,14 +53,33 @@ _ESCAPES = [
 ]
 
 
+def unquoted(literal: str) -> str:
+    """The text that a C string literal stands for."""
+    if "\\" not in literal:
+        return literal[1:-1]
+    data = _ESCAPE.sub(_unescape, literal[1:-1].encode(errors="replace"))
+    return data.decode(errors="replace")
+
+
+_ESCAPE = re.compile(rb"\\(?:([0-3]?[0-7]{1,2})|[xX]([0-9a-fA-F]{1,2})|u([0-9a-fA-F]{4})|(.))", re.S)
+_CONTROLS = {letter.encode(): code.encode() for letter, code in zip("abfnrtv", "\a\b\f\n\r\t\v", strict=True)}
+
+
+def _unescape(match: re.Match[bytes]) -> bytes:
+    octal, hexadecimal, code_point, letter = match.groups()
+    if letter:
+        return _CONTROLS.get(letter, letter)
+    if code_point:
+        return chr(int(code_point, 16)).encode(errors="replace")
+    return bytes([int(octal, 8) if octal else int(hexadecimal, 16)])
+
+
 def attribute_text(key: str, value: Any) -> str:
-    """The text after `key=`; empty where the attribute is best left out."""
-    if value is None:
-        return ""
+    """The text after `key=`."""
+    if isinstance(value, str) and key not in _WRITTEN_STRINGS:
+        return value
     if write := _WRITERS.get(key):
         return write(value)
-    if isinstance(value, str):
-        return value
     if isinstance(value, tuple | list):
         return _braced(value)
     return str(value).lower()
@@ -114,6 +138,8 @@ def _aliases(aliases: tuple[Alias, ...]) -> str:
     )
     return _braced(entries, ", ")
 
+
+_WRITTEN_STRINGS = frozenset({*CALLEE_ATTRIBUTES, "custom_call_target"})
 
 _WRITERS: dict[str, Callable[[Any], str]] = {
     **dict.fromkeys(CALLEE_ATTRIBUTES, _callees),

@@ -94,8 +94,8 @@ def _line(
         inside = ", ".join([names[operand] for operand in operands])
     parts = [f"{names[id]} = {_shape_text(shape)} {opcode}({inside})"]
     for key, value in attrs.items():
-        if key != inline and (text := attribute_text(key, value)):
-            parts.append(f"{key}={text}")
+        if key != inline:
+            parts.append(f"{key}={attribute_text(key, value)}")
     if before := computation.control_predecessors(instruction):
         listed = ", ".join(name_text(each.name) for each in before)
         parts.append(f"control-predecessors={{{listed}}}")

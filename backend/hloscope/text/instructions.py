@@ -1,0 +1,183 @@
+"""Reads the instructions of one computation."""
+
+import difflib
+import re
+
+from hloscope.errors import MalformedHlo, Span
+from hloscope.ir import Attrs, Computation, Instruction, Module, Shape
+from hloscope.text.attributes import CONTROL_PREDECESSORS, Reader, read_attributes
+from hloscope.text.inference import inferred_shape, is_known
+from hloscope.text.legacy import LEGACY_OPCODES
+from hloscope.text.literals import read_literal
+from hloscope.text.scanner import GAP, NAME, Scanner
+from hloscope.text.shapes import SHAPE_START, read_shape
+
+INSTRUCTION_START = re.compile(rf"(?:(ROOT)(?![\w.-]){GAP})?%?({NAME}){GAP}=")
+
+_OPCODE = re.compile(rf"({NAME}){GAP}\(")
+_OPERAND = re.compile(rf"%?({NAME})(?!{GAP}\()")
+_LEAF = re.compile(r"#([0-9]{1,9})")
+NO_ATTRS: Attrs = {}
+
+
+class Body:
+    """A computation that is being read, and the names that its instructions can refer to."""
+
+    def __init__(
+        self, module: Module, scanner: Scanner, readers: dict[str, Reader], name: str
+    ) -> None:
+        self.module = module
+        self.scanner = scanner
+        self.computation = Computation(name)
+        self.ids: dict[str, int] = {}
+        self.callers: list[Instruction] = []
+        self.unnamed: list[Instruction] = []
+        self._readers = readers
+        self._leaves: dict[tuple[int, int], Instruction] = {}
+
+    def read_instruction(self) -> None:
+        """`ROOT? name = shape? opcode(operands), key=value, ...`"""
+        scanner = self.scanner
+        start = scanner.require(INSTRUCTION_START, "an instruction, or `}` after the last")
+        instruction = self._read_operation(start[2], self._read_optional_shape())
+        name = instruction.name
+        if name in self.ids:
+            first = self.computation[self.ids[name]].span
+            hint = f"It is first defined on line {first.line}." if first else ""
+            raise scanner.error(f"`{name}` is defined twice", start.start(2), hint)
+        self.ids[name] = instruction.id
+        if start[1]:
+            if self.computation.root_id >= 0:
+                hint = f"`{self.computation.root}` is the first."
+                raise scanner.error("a computation has only one ROOT", start.start(), hint)
+            self.computation.root_id = instruction.id
+
+    def finish(self) -> Computation:
+        if self.computation.root_id < 0:
+            self.computation.root_id = self.computation.instructions[-1].id
+        return self.computation
+
+    def add(
+        self,
+        name: str,
+        opcode: str,
+        shape: Shape,
+        operands: tuple[int, ...],
+        attrs: Attrs,
+        span: Span,
+        metadata: str = "",
+    ) -> Instruction:
+        """An empty `name` is filled in once all of the module's names are known."""
+        id = self.module.fresh_id()
+        instruction = Instruction(id, name, opcode, shape, operands, attrs, metadata, span)
+        self.computation.put(instruction)
+        if instruction.callees:
+            self.callers.append(instruction)
+        if not name:
+            self.unnamed.append(instruction)
+        return instruction
+
+    def undefined(self, name: str, shape: Shape | None, at: int) -> Instruction:
+        """What to do about an operand that no instruction so far defines."""
+        if not name:
+            raise self.scanner.expected("an operand")
+        definition = re.compile(rf"(?<![\w.-]){re.escape(name)}\s+=")
+        closer = _BODY_END.search(self.scanner.text, at)
+        end = closer.start() if closer else len(self.scanner.text)
+        if later := definition.search(self.scanner.text, at, end):
+            line = self.scanner.span(later.start()).line
+            hint = f"Operands come before their users: move line {line} up."
+        else:
+            hint = suggestion(name, list(self.ids))
+        raise self.scanner.error(f"`{name}` is not defined", at, hint)
+
+    def _read_optional_shape(self) -> Shape | None:
+        return read_shape(self.scanner) if self.scanner.peek(SHAPE_START) else None
+
+    def _read_operation(self, name: str, shape: Shape | None) -> Instruction:
+        """From the opcode on. An operation without a name is an operand, and has no attributes."""
+        scanner = self.scanner
+        match = scanner.require(_OPCODE, "an opcode and its operands, such as add(x, y)")
+        span = scanner.span(match.start(), len(match[1]))
+        opcode, attrs = LEGACY_OPCODES.get(match[1], (match[1], NO_ATTRS))
+        operands: list[Instruction] = []
+        if opcode in ("parameter", "constant"):
+            attrs = self._read_inline_attribute(opcode, shape, span)
+        elif not scanner.sees(")"):
+            operands.append(self._read_operand())
+            while scanner.accept(","):
+                operands.append(self._read_operand())
+        scanner.expect(")", f"to close {match[1]}(")
+        written = read_attributes(scanner, self._readers, is_known(opcode)) if name else {}
+        metadata = written.pop("metadata", "")
+        before = [self._find(each, span) for each in written.pop(CONTROL_PREDECESSORS, ())]
+        if written:
+            attrs = {**written, **attrs}
+        shape = shape or inferred_shape(self.module, opcode, operands, attrs, span)
+        ids = tuple([operand.id for operand in operands])
+        instruction = self.add(name, opcode, shape, ids, attrs, span, metadata)
+        for predecessor in before:
+            self.computation.add_control_edge(predecessor.id, instruction.id)
+        return instruction
+
+    def _read_inline_attribute(self, opcode: str, shape: Shape | None, span: Span) -> Attrs:
+        if shape is None:
+            hint = f"Write it before the opcode, as in `x = f32[] {opcode}(0)`."
+            raise MalformedHlo(f"a {opcode} needs a shape", span, hint)
+        if opcode == "constant":
+            return {"value": read_literal(self.scanner, shape)}
+        start = self.scanner.pos
+        number = self.scanner.integer()
+        if number < 0:
+            raise self.scanner.error("parameters are numbered from 0", start)
+        return {"number": number}
+
+    def _read_operand(self) -> Instruction:
+        scanner = self.scanner
+        shape = self._read_optional_shape()
+        start = scanner.pos
+        match = scanner.take(_OPERAND)
+        if match is None:
+            if not scanner.peek(_OPCODE):
+                return self.undefined("", shape, start)
+            with scanner.nesting("operands"):
+                return self._read_operation("", shape)
+        id = self.ids.get(match[1])
+        operand = self.undefined(match[1], shape, start) if id is None else self.computation[id]
+        while leaf := scanner.take(_LEAF):
+            operand = self._leaf(operand, int(leaf[1]), scanner.span(start, leaf.end() - start))
+        if shape and not agrees(shape, operand.shape):
+            written = scanner.since(start)
+            message = f"`{written}` is {operand.shape}, but is written here as {shape}"
+            raise scanner.error(message, start, "The shapes of operands may be left out.")
+        return operand
+
+    def _leaf(self, whole: Instruction, index: int, span: Span) -> Instruction:
+        """The `get-tuple-element` that `whole#index` stands for."""
+        if (whole.id, index) not in self._leaves:
+            if not whole.shape.is_tuple or index >= len(whole.shape.elements):
+                raise MalformedHlo(f"{whole.shape} has no element {index}", span)
+            shape, attrs = whole.shape.elements[index], {"index": index}
+            leaf = self.add("", "get-tuple-element", shape, (whole.id,), attrs, span)
+            self._leaves[whole.id, index] = leaf
+        return self._leaves[whole.id, index]
+
+    def _find(self, name: str, span: Span) -> Instruction:
+        if name not in self.ids:
+            hint = suggestion(name, list(self.ids))
+            raise MalformedHlo(f"the control predecessor `{name}` is not defined", span, hint)
+        return self.computation[self.ids[name]]
+
+
+_BODY_END = re.compile(r"^[ \t]*\}", re.MULTILINE)
+
+
+def agrees(written: Shape, actual: Shape) -> bool:
+    """Whether a shape that repeats another is the same. `?` stands for any extent."""
+    return written is actual or written.compatible(actual) or "?" in f"{written}{actual}"
+
+
+def suggestion(name: str, names: list[str]) -> str:
+    # Comparing names is slow, and the one that was meant is nearly always close by.
+    close = difflib.get_close_matches(name[:100], [each[:100] for each in names[-500:]], 1)
+    return f"Did you mean `{close[0]}`?" if close else ""

@@ -1,0 +1,160 @@
+"""Reads the data of constants."""
+
+import math
+import re
+
+import ml_dtypes
+import numpy as np
+
+from hloscope.errors import MalformedHlo, UnsupportedHlo
+from hloscope.ir import Array, DType, Kind, Literal, Shape
+from hloscope.ir.literal_text import WITH_NAN_PAYLOAD
+from hloscope.text.scanner import COMMENT, GAP, INTEGER, Scanner
+
+_FLOAT = (
+    r"-?(?:(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]++)?+|inf|nan(?:\(0x[0-9a-fA-F]++\))?+)"
+)
+_END = r"(?![\w.])"
+FLOAT = re.compile(_FLOAT + _END)
+
+_ELEMENTS = {
+    Kind.PRED: (rf"(?:true|false|0|1){_END}", "true or false"),
+    Kind.SIGNED: (INTEGER + _END, "an integer"),
+    Kind.UNSIGNED: (INTEGER + _END, "an integer"),
+    Kind.FLOAT: (_FLOAT + _END, "a number"),
+    Kind.COMPLEX: (rf"\(\s*+{_FLOAT}\s*+,\s*+{_FLOAT}\s*+\)", "a pair (real, imaginary)"),
+}
+_ELEMENT = {kind: re.compile(f"({pattern})") for kind, (pattern, _) in _ELEMENTS.items()}
+_NESTED = {
+    kind: re.compile(rf"(?:[\s,{{}}]++|{pattern}|{COMMENT})*+")
+    for kind, (pattern, _) in _ELEMENTS.items()
+}
+_ELIDED = re.compile(rf"\{{{GAP}\.\.\.{GAP}\}}")
+_COMMENT = re.compile(COMMENT)
+_PUNCTUATION = re.compile(r"[\s,]++")
+_MAX_RANK = 32  # what every version of NumPy can hold
+
+# TensorFlow 1.x repeated the shape before the data.
+_OLD_ARRAY_SHAPE = r"[a-z]\w*+\[[0-9,]*+\](?:\{[0-9,]*+\})?+"
+_OLD_SHAPE = re.compile(rf"{_OLD_ARRAY_SHAPE}|\((?:{_OLD_ARRAY_SHAPE}(?:, )?+)++\)")
+
+
+def read_literal(scanner: Scanner, shape: Shape) -> Literal:
+    arrays: list[Array | None] = []
+    _read_leaves(scanner, shape, arrays)
+    known = tuple([array for array in arrays if array is not None])
+    return Literal(known if len(known) == len(arrays) else None)
+
+
+def _read_leaves(scanner: Scanner, shape: Shape, arrays: list[Array | None]) -> None:
+    scanner.take(_OLD_SHAPE)
+    if scanner.take(_ELIDED):
+        arrays.append(None)
+    elif shape.is_tuple:
+        scanner.expect("(", "before the elements of a tuple")
+        for position, element in enumerate(shape.elements):
+            if position:
+                scanner.expect(",", f"and more of the {len(shape.elements)} elements of the tuple")
+            _read_leaves(scanner, element, arrays)
+        scanner.expect(")", f"after the {len(shape.elements)} elements of the tuple")
+    elif not shape.is_array or min(shape.dims, default=0) < 0:
+        raise scanner.error(f"a constant cannot have the shape {shape}", scanner.pos)
+    else:
+        start = scanner.pos
+        texts = _read_element_texts(scanner, shape)
+        try:
+            values = _convert(texts, shape.dtype)
+        except OverflowError as error:
+            at = max(start, scanner.text.find(str(error), start, scanner.last_end))
+            raise scanner.error(f"{error} is out of range for {shape.dtype}", at) from None
+        if shape.rank > _MAX_RANK or math.prod(filter(None, shape.dims)) > 2**48:
+            raise UnsupportedHlo(f"NumPy cannot hold a constant {shape}", scanner.span(start))
+        array = values.reshape(shape.dims)
+        array.flags.writeable = False  # snapshots and equal lines share it
+        arrays.append(array)
+
+
+def _read_element_texts(scanner: Scanner, shape: Shape) -> list[str]:
+    kind, start = shape.dtype.kind, scanner.pos
+    wanted = f"{_ELEMENTS[kind][1]} for {shape.dtype}"
+    if not shape.dims:
+        return [scanner.require(_ELEMENT[kind], wanted)[0]]
+    if not scanner.sees("{"):
+        raise scanner.expected(f"`{{` before the elements of {shape.text(layouts=False)}")
+    body = scanner.group()
+    if (valid := _NESTED[kind].match(body)) and valid.end() < len(body):
+        scanner.advance(start)
+        scanner.take(_NESTED[kind])
+        raise scanner.expected(wanted)
+    pieces = _ELEMENT[kind].split(_COMMENT.sub(" ", body))
+    texts = pieces[1::2]
+    if not _nests_as(_PUNCTUATION.sub("", "x".join(pieces[::2])), shape.dims):
+        raise _miscounted(scanner, shape, len(texts), start)
+    return texts
+
+
+def _nests_as(outline: str, dims: tuple[int, ...]) -> bool:
+    """Whether `outline`, the braces with an `x` for each element, is that of an array `dims`."""
+    if 0 in dims:
+        dims = dims[: dims.index(0) + 1]
+    expected = "x"
+    for extent in reversed(dims):
+        if len(expected) * extent > len(outline):
+            return False
+        expected = "{" + expected * extent + "}"
+    return outline == expected
+
+
+def _miscounted(scanner: Scanner, shape: Shape, count: int, at: int) -> MalformedHlo:
+    named = shape.text(layouts=False)
+    if count != shape.size:
+        return scanner.error(f"{named} needs {shape.size} elements, but {count} are written", at)
+    hint = "Write one level of braces for each dimension, as in {{1, 2, 3}, {4, 5, 6}} for [2,3]."
+    return scanner.error(f"the braces of this constant do not nest as {named} does", at, hint)
+
+
+def _convert(texts: list[str], dtype: DType) -> Array:
+    """The values of `texts`. Raises OverflowError with the text of one that does not fit."""
+    match dtype.kind:
+        case Kind.FLOAT:
+            return _floats(texts, dtype)
+        case Kind.COMPLEX:
+            parts = [part.strip() for text in texts for part in text[1:-1].split(",")]
+            return _floats(parts, dtype.real).view(dtype.numpy)
+        case Kind.PRED:
+            return np.array([text in ("true", "1") for text in texts], np.bool_)
+    return _integers(texts, dtype)
+
+
+def _integers(texts: list[str], dtype: DType) -> Array:
+    values = list(map(int, texts))
+    half = 1 << (dtype.bits - 1)
+    low, high = (-half, half) if dtype.kind is Kind.SIGNED else (0, 2 * half)
+    if dtype.bits == 64:
+        low, high = -half, 2 * half  # XLA takes either spelling of 64 bits
+    for extreme in (min(values, default=0), max(values, default=0)):
+        if not low <= extreme < high:
+            raise OverflowError(str(extreme))
+    if dtype.bits == 64:
+        return np.array([value % high for value in values], np.uint64).view(dtype.numpy)
+    return np.array(values, np.int64).astype(dtype.numpy)
+
+
+def _floats(texts: list[str], dtype: DType) -> Array:
+    payloads = {at: text for at, text in enumerate(texts) if text[-1] == ")"}
+    plain = [text.partition("(")[0] for text in texts] if payloads else texts
+    wide = np.array(list(map(float, plain)), np.float64)
+    with np.errstate(all="ignore"):
+        values: Array = wide.astype(dtype.numpy)
+        special = np.flatnonzero(~np.isfinite(values))
+    for at in special.tolist():
+        if not plain[at].endswith(("inf", "nan")):
+            raise OverflowError(texts[at])
+    for at, text in payloads.items():
+        payload = int(text[text.index("(") + 1 : -1], 16)
+        width = int(ml_dtypes.finfo(dtype.numpy).nmant)
+        if dtype not in WITH_NAN_PAYLOAD or not 0 < payload < 1 << width:
+            raise OverflowError(text)
+        bits = values.view(f"u{dtype.itemsize}")
+        bits[at] = int(bits[at]) >> width << width | payload
+    return values

@@ -1,0 +1,204 @@
+"""Reads a whole module: its header, its stack-frame tables and its computations."""
+
+import re
+
+from hloscope.errors import HloError, MalformedHlo, Source
+from hloscope.ir import Computation, Module
+from hloscope.ir.attribute_text import name_text, unquoted
+from hloscope.ir.metadata import TABLE_NAMES, StackFrames
+from hloscope.ir.traversal import post_order
+from hloscope.text.attributes import (
+    HEADER_READERS,
+    INSTRUCTION_READERS,
+    callee_readers,
+    read_attributes,
+)
+from hloscope.text.fragments import Fragment
+from hloscope.text.instructions import INSTRUCTION_START, Body, agrees, suggestion
+from hloscope.text.limits import MAX_NESTING, check_text_size, too_deep
+from hloscope.text.lines import LineReader
+from hloscope.text.scanner import GAP, NAME, STRING, Scanner
+from hloscope.text.shapes import read_shape
+
+_HEADER = re.compile(r"HloModule(?![\w.-])")
+# TensorFlow 1.x put brackets and commas into names, and a colon after them.
+_MODULE_NAME = re.compile(r"%?((?:[^\s,:\[{/]++|\[[^\]\n]*+\])++):?")
+_ENTRY = re.compile(r"ENTRY(?![\w.-])")
+_TABLE = re.compile(rf"(?:{'|'.join(TABLE_NAMES)})(?![\w.-])")
+_ROW = re.compile(rf"[0-9]++{GAP}({STRING}|\{{[^{{}}]*+\}})")
+_PARAMETER = re.compile(rf"%?{NAME}{GAP}:?")
+_CLOSING_LINE = re.compile(r"^[ \t]*+\}", re.MULTILINE)
+
+
+def parse(text: str, name: str = "") -> Module:
+    """The module that `text` holds; `name` is its file's, for messages.
+
+    This checks syntax and names. Shapes are the verifier's, so a wrong module can be looked at.
+    """
+    return ModuleReader(text, Source(name, text)).read()
+
+
+class ModuleReader:
+    """Reads `text`, which is `source` or the part of it from the line `first_line` on."""
+
+    def __init__(self, text: str, source: Source, first_line: int = 1) -> None:
+        check_text_size(len(text))
+        self.scanner = Scanner(text, first_line)
+        self.module = Module("", source=source)
+        self.is_partial = False  # whether callees may be missing
+        self._bodies: dict[str, Body] = {}
+        self._lines = LineReader()
+        self._readers = {**INSTRUCTION_READERS, **callee_readers(self._read_callee)}
+        self._inline_count = 0
+        self._open_bodies = 0
+
+    def read(self) -> Module:
+        module, scanner = self.module, self.scanner
+        with module.locating_errors():
+            try:
+                self._read_header()
+                if not module.name and scanner.peek(INSTRUCTION_START):
+                    self._read_fragment()
+                while self.finds_computation() or not module.computations:
+                    self._read_computation()
+            except MalformedHlo as error:
+                raise self._as_truncated(error) from None
+            module.entry_name = module.entry_name or next(reversed(module.computations))
+            module.name = module.name or f"module_{module.entry_name}"
+            self._order_computations()
+            self._name_the_unnamed()
+        return module
+
+    def finds_computation(self) -> bool:
+        return not self.scanner.at_end
+
+    def finds_loose_instruction(self) -> bool:
+        return not self.scanner.at_end
+
+    def _read_header(self) -> None:
+        scanner, module = self.scanner, self.module
+        if scanner.take(_HEADER):
+            module.name = name_text(scanner.require(_MODULE_NAME, "the module's name")[1]).strip("%")
+            module.attrs = read_attributes(scanner, HEADER_READERS)
+        else:
+            self.is_partial = True
+        tables: dict[str, list[str]] = {}
+        while title := scanner.take(_TABLE):
+            rows = tables[title[0]] = []
+            while row := scanner.take(_ROW):
+                rows.append(row[1].replace("\r\n", "\n"))
+        if tables:
+            module.stack_frames = StackFrames(*[tuple(tables.get(key, ())) for key in TABLE_NAMES])
+
+    def _read_fragment(self) -> None:
+        body = Fragment(self.module, self.scanner, self._readers, "fragment")
+        while self.finds_loose_instruction():
+            body.read_instruction()
+        self._add(body)
+
+    def _read_computation(self) -> None:
+        """`ENTRY? name signature? { instructions }, key=value, ...`"""
+        scanner, module = self.scanner, self.module
+        if scanner.peek(_HEADER):
+            hint = "`hloscope.load` and the page take files that hold several modules."
+            raise scanner.error("a second module starts here", scanner.pos, hint)
+        entry = scanner.take(_ENTRY)
+        start = scanner.pos
+        name = scanner.name("a computation, such as `ENTRY main { ... }`")
+        if name in self._bodies:
+            raise scanner.error(f"the computation `{name}` is defined twice", start)
+        if entry and module.entry_name:
+            hint = f"`{module.entry_name}` is the first."
+            raise scanner.error("a module has only one ENTRY", entry.start(), hint)
+        promised = None
+        if scanner.sees("("):
+            scanner.items("()", _read_parameter)
+            scanner.expect("->", "before the shape of the computation's result")
+            promised = read_shape(scanner)
+        computation = self._read_body(name)
+        root = computation.root
+        if promised and not agrees(promised, root.shape):
+            message = f"`{name}` is declared to give {promised}, but its root is {root.shape}"
+            raise MalformedHlo(message, root.span, "The declaration may be left out.")
+        attrs = read_attributes(scanner, {**HEADER_READERS, "execution_thread": Scanner.string})
+        computation.thread = unquoted(attrs.pop("execution_thread", '""'))
+        if entry:
+            module.entry_name = name
+
+    def _read_body(self, name: str) -> Computation:
+        scanner = self.scanner
+        scanner.expect("{", f"before the instructions of `{name}`" if name else "")
+        if scanner.sees("}"):
+            raise scanner.error("a computation needs at least one instruction", scanner.pos)
+        body = Body(self.module, scanner, self._readers, name)
+        self._open_bodies += 1
+        while True:
+            self._lines.read(body)
+            if scanner.accept("}"):
+                self._open_bodies -= 1
+                return self._add(body)
+            body.read_instruction()
+
+    def _read_callee(self, scanner: Scanner) -> str:
+        """A computation's name, or its instructions in braces."""
+        if not scanner.sees("{"):
+            return scanner.name("a computation's name")
+        with scanner.nesting("computations"):
+            return self._read_body("").name
+
+    def _add(self, body: Body) -> Computation:
+        computation = body.finish()
+        while not computation.name or computation.name in self._bodies:
+            computation.name = f"_.{self._inline_count}" if self._inline_count else "_"  # as XLA
+            self._inline_count += 1
+        self._bodies[computation.name] = body
+        self.module.computations[computation.name] = computation
+        return computation
+
+    def _order_computations(self) -> None:
+        """Put callees first, which also shows up those that are missing, circular or too deep."""
+        bodies = self._bodies
+        calls = {
+            name: [(caller, callee) for caller in body.callers for callee in caller.callees]
+            for name, body in bodies.items()
+        }
+        depths: dict[str, int] = {}
+        for name in post_order(bodies, lambda name: [to for _, to in calls[name] if to in bodies]):
+            depth = 0
+            for caller, callee in calls[name]:
+                if callee in depths:
+                    depth = max(depth, depths[callee] + 1)
+                    if depth > MAX_NESTING:
+                        raise too_deep("calls", caller.span)
+                elif callee in bodies:
+                    raise MalformedHlo(f"`{callee}` calls itself, which HLO forbids", caller.span)
+                elif not self.is_partial:
+                    message = f"the computation `{callee}` is not defined"
+                    raise MalformedHlo(message, caller.span, suggestion(callee, list(bodies)))
+            depths[name] = depth
+        self.module.computations = {name: bodies[name].computation for name in depths}
+
+    def _name_the_unnamed(self) -> None:
+        for body in self._bodies.values():
+            for each in body.unnamed:
+                name = self.module.fresh_name(each.opcode)
+                body.computation.put(body.computation[each.id]._replace(name=name))
+
+    def _as_truncated(self, error: MalformedHlo) -> HloError:
+        """A fault with no closing brace anywhere after it is a sign of a paste that was cut off."""
+        text, pos = self.scanner.text, self.scanner.pos
+        unfinished = self._open_bodies or (self.module.name and not self.module.entry_name)
+        if not unfinished or _CLOSING_LINE.search(text, text.rfind("\n", 0, pos) + 1):
+            return error
+        if text[pos:].rstrip().endswith("}") and text.count("{") <= text.count("}"):
+            return error  # all on one line
+        hint = (
+            "Copy the module down to the `}` that closes its ENTRY. Logs and notebooks cut long "
+            "output: write it to a file instead."
+        )
+        return MalformedHlo(f"the module looks truncated: {error.message}", error.span, hint)
+
+
+def _read_parameter(scanner: Scanner) -> None:
+    scanner.require(_PARAMETER, "a parameter, such as `x: f32[2]`")
+    read_shape(scanner)
