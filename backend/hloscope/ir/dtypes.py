@@ -58,6 +58,7 @@ class DType(Enum):
     C128 = "c128", Kind.COMPLEX, 128, np.complex128
     TOKEN = "token", Kind.OTHER, 0, np.bool_
     OPAQUE = "opaque", Kind.OTHER, 0, np.bool_
+    BUFFER = "b", Kind.OTHER, 0, np.bool_
     TUPLE = "tuple", Kind.OTHER, 0, np.bool_
 
     def __new__(

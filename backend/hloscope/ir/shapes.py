@@ -91,6 +91,7 @@ class Shape(NamedTuple):
         """The arrays and tokens of a nested tuple, depth first."""
         if not self.is_tuple:
             yield prefix, self
+            return
         for position, element in enumerate(self.elements):
             yield from element.leaves((*prefix, position))
 
@@ -122,6 +123,8 @@ class Shape(NamedTuple):
     def text(self, layouts: bool = True) -> str:
         if self.is_tuple:
             return f"({', '.join(element.text(layouts) for element in self.elements)})"
+        if self.dtype is DType.BUFFER:
+            return f"b({self.elements[0].text(layouts)})"
         extents = ",".join(
             "?" if extent == UNBOUNDED else f"<={extent}" if axis in self.dynamic else str(extent)
             for axis, extent in enumerate(self.dims)
