@@ -5,13 +5,13 @@ COPY . /source
 RUN pip wheel --no-cache-dir --no-deps --wheel-dir /wheels /source
 
 # pycuda has no wheels, so it is built where the CUDA toolkit is.
-FROM nvidia/cuda:13.0.0-devel-ubuntu24.04 AS gpu-build
+FROM nvidia/cuda:13.0.2-devel-ubuntu24.04 AS gpu-build
 RUN apt-get update && apt-get install -y --no-install-recommends python3-dev python3-venv
 COPY --from=wheel /wheels /wheels
 RUN python3 -m venv /opt/hloscope \
     && /opt/hloscope/bin/pip install --no-cache-dir "$(echo /wheels/*.whl)[gpu,jax]"
 
-FROM nvidia/cuda:13.0.0-runtime-ubuntu24.04 AS gpu
+FROM nvidia/cuda:13.0.2-runtime-ubuntu24.04 AS gpu
 RUN apt-get update && apt-get install -y --no-install-recommends python3 \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --create-home --home-dir /data hloscope
