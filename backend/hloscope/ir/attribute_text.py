@@ -20,7 +20,7 @@ _RESERVED = frozenset(
     "true false inf nan HloModule ENTRY ROOT maximal replicated manual unreduced shard_as "
     "shard_like unknown last_tile_dim_replicate FileNames FunctionNames FileLocations "
     "StackFrames".split()
-) | {str(dtype) for dtype in DType if dtype is not DType.TUPLE}
+) | {str(dtype) for dtype in DType if dtype not in (DType.TUPLE, DType.BUFFER)}
 
 WINDOW_FIELDS = {
     "size": ("size",),
@@ -36,8 +36,12 @@ WINDOW_FIELDS = {
 _NOT_IN_NAMES = re.compile(r"^(?=[0-9.-]|$)|[^A-Za-z0-9_.-]")
 
 
+def legal_name(name: str) -> str:
+    return _NOT_IN_NAMES.sub("_", name)
+
+
 def name_text(name: str) -> str:
-    name = _NOT_IN_NAMES.sub("_", name)
+    name = legal_name(name)
     return f"%{name}" if name in _RESERVED else name
 
 
@@ -61,8 +65,12 @@ def unquoted(literal: str) -> str:
     return data.decode(errors="replace")
 
 
-_ESCAPE = re.compile(rb"\\(?:([0-3]?[0-7]{1,2})|[xX]([0-9a-fA-F]{1,2})|u([0-9a-fA-F]{4})|(.))", re.S)
-_CONTROLS = {letter.encode(): code.encode() for letter, code in zip("abfnrtv", "\a\b\f\n\r\t\v", strict=True)}
+_ESCAPE = re.compile(
+    rb"\\(?:([0-3]?[0-7]{1,2})|[xX]([0-9a-fA-F]{1,2})|u([0-9a-fA-F]{4})|(.))", re.S
+)
+_CONTROLS = {
+    letter.encode(): code.encode() for letter, code in zip("abfnrtv", "\a\b\f\n\r\t\v", strict=True)
+}
 
 
 def _unescape(match: re.Match[bytes]) -> bytes:

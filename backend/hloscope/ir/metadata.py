@@ -1,6 +1,18 @@
-"""Where instructions come from in the user's program."""
+"""Where instructions come from in the user's program.
 
+An instruction keeps its metadata as text. These functions read it on request.
+"""
+
+import re
+from functools import lru_cache
 from typing import NamedTuple
+
+from hloscope.ir.attribute_text import unquoted
+from hloscope.ir.instruction import Instruction
+
+TABLE_NAMES = ("FileNames", "FunctionNames", "FileLocations", "StackFrames")
+
+_FIELD = re.compile(r'(\w++)\s*+=\s*+("(?:[^"\\]++|\\.)*+"|\{[^{}]*+\}|[\w.+-]++)', re.DOTALL)
 
 
 class StackFrames(NamedTuple):
@@ -12,4 +24,63 @@ class StackFrames(NamedTuple):
     frames: tuple[str, ...]
 
 
-TABLE_NAMES = ("FileNames", "FunctionNames", "FileLocations", "StackFrames")
+class SourceLine(NamedTuple):
+    """A place in the user's program. What the text does not tell is empty or 0."""
+
+    file: str
+    line: int
+    function: str = ""
+    column: int = 0
+
+    def __str__(self) -> str:
+        place = f"{self.file}:{self.line}" if self.line else self.file
+        return f"{place} in {self.function}" if self.function else place
+
+
+def op_name(instruction: Instruction) -> str:
+    """The framework's name for it, scopes and all, such as `jit(step)/layer_1/dot_general`."""
+    return _fields(instruction.metadata).get("op_name", "")
+
+
+def op_type(instruction: Instruction) -> str:
+    return _fields(instruction.metadata).get("op_type", "")
+
+
+def source_lines(instruction: Instruction, tables: StackFrames | None) -> list[SourceLine]:
+    """The call stack that made it, innermost first. `tables` is the module's `stack_frames`."""
+    fields = _fields(instruction.metadata)
+    stack = _stack(_number(fields, "stack_frame_id"), tables) if tables else []
+    if not stack and (file := fields.get("source_file")):
+        line, column = _number(fields, "source_line"), _number(fields, "source_column")
+        return [SourceLine(file, line, "", column)]
+    return stack
+
+
+def _stack(id: int, tables: StackFrames) -> list[SourceLine]:
+    stack: dict[int, SourceLine] = {}
+    while id not in stack and (frame := _fields(_row(tables.frames, id))):
+        place = _fields(_row(tables.file_locations, _number(frame, "file_location_id")))
+        stack[id] = SourceLine(
+            unquoted(_row(tables.file_names, _number(place, "file_name_id"))),
+            _number(place, "line"),
+            unquoted(_row(tables.function_names, _number(place, "function_name_id"))),
+            _number(place, "column"),
+        )
+        id = _number(frame, "parent_frame_id") - 1  # XLA prints it one too high
+    return [each for each in stack.values() if each.file]
+
+
+def _row(table: tuple[str, ...], id: int) -> str:
+    return table[id - 1] if 0 < id <= len(table) else ""
+
+
+def _number(fields: dict[str, str], key: str) -> int:
+    text = fields.get(key, "")
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 19 else 0
+
+
+@lru_cache(maxsize=1 << 15)
+def _fields(text: str) -> dict[str, str]:
+    return {
+        key: unquoted(value) if value[0] == '"' else value for key, value in _FIELD.findall(text)
+    }

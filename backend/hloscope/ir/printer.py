@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from hloscope.ir.attribute_text import attribute_text, header_attribute_text, name_text
+from hloscope.ir.attribute_text import attribute_text, header_attribute_text, name_text, quoted
 from hloscope.ir.computation import Computation
 from hloscope.ir.instruction import Instruction
 from hloscope.ir.literal_text import literal_text
@@ -31,9 +31,12 @@ def print_module(module: Module, metadata: bool = True, max_elements: int | None
 def module_lines(
     module: Module, metadata: bool = True, max_elements: int | None = None
 ) -> Iterator[tuple[str, Instruction | None]]:
-    """Each line of `print_module`, with the instruction that it shows."""
+    """Each line of `print_module`, with the instruction that it shows.
+
+    An attribute that was written over several lines keeps its line breaks.
+    """
     header = [f"{key}={header_attribute_text(key, value)}" for key, value in module.attrs.items()]
-    yield ", ".join([f"HloModule {module.name}", *header]), None
+    yield ", ".join([f"HloModule {name_text(module.name)}", *header]), None
     if module.stack_frames and metadata:
         for title, rows in zip(TABLE_NAMES, module.stack_frames, strict=True):
             yield from (("", None), (title, None))
@@ -55,14 +58,27 @@ def _computation_lines(
     computation: Computation, prefix: str, metadata: bool, max_elements: int | None
 ) -> Iterator[tuple[str, Instruction | None]]:
     yield f"{prefix}{name_text(computation.name)} {{", None
-    instructions = computation.instructions
-    names = {each.id: name_text(each.name) for each in instructions}
-    if any(id >= each.id for each in instructions for id in computation.dependencies(each.id)):
-        instructions = computation.post_order()  # in the middle of a pass, order may not hold
+    instructions = computation.post_order()  # changes nothing, unless a pass is under way
+    names = _distinct_names(instructions)
     for each in instructions:
         indent = "  ROOT " if each.id == computation.root_id else "  "
         yield indent + _line(computation, each, names, metadata, max_elements), each
-    yield f'}}, execution_thread="{computation.thread}"' if computation.thread else "}", None
+    thread = {"execution_thread": quoted(computation.thread)} if computation.thread else {}
+    attrs = [f"{key}={value}" for key, value in {**thread, **computation.attrs}.items()]
+    yield ", ".join(["}", *attrs]), None
+
+
+def _distinct_names(instructions: list[Instruction]) -> dict[int, str]:
+    """Names need only be unique within a computation, so moving instructions can repeat one."""
+    names = {each.id: name_text(each.name) for each in instructions}
+    taken, seen = set(names.values()), set()
+    if len(taken) < len(names):
+        for position, (id, name) in enumerate(names.items()):
+            while name in seen or (name != names[id] and name in taken):
+                name = f"{name}.{position}"
+            names[id] = name
+            seen.add(name)
+    return names
 
 
 def print_instruction(
@@ -73,6 +89,7 @@ def print_instruction(
 ) -> str:
     """One line, without indentation or `ROOT`."""
     related = [instruction, *computation.operands(instruction)]
+    related += computation.control_predecessors(instruction)
     names = {each.id: name_text(each.name) for each in related}
     return _line(computation, instruction, names, metadata, max_elements)
 
@@ -97,7 +114,7 @@ def _line(
         if key != inline:
             parts.append(f"{key}={attribute_text(key, value)}")
     if before := computation.control_predecessors(instruction):
-        listed = ", ".join(name_text(each.name) for each in before)
+        listed = ", ".join(names[each.id] for each in before)
         parts.append(f"control-predecessors={{{listed}}}")
     if origin and metadata:
         parts.append(f"metadata={{{origin}}}")

@@ -217,3 +217,8 @@ HEADER_READERS: dict[str, Reader] = {
     "input_output_alias": _aliases,
     "is_scheduled": _bool,
 }
+
+COMPUTATION_READERS: dict[str, Reader] = {
+    "backend_config": _backend_config,
+    "execution_thread": Scanner.string,
+}

@@ -4,9 +4,9 @@ import difflib
 import re
 
 from hloscope.errors import MalformedHlo, Span
-from hloscope.ir import Attrs, Computation, Instruction, Module, Shape
+from hloscope.ir import Attrs, Computation, Instruction, Module, Shape, tuple_shape
 from hloscope.text.attributes import CONTROL_PREDECESSORS, Reader, read_attributes
-from hloscope.text.inference import inferred_shape, is_known
+from hloscope.text.inference import inferred_shape, has_typed_attributes
 from hloscope.text.legacy import LEGACY_OPCODES
 from hloscope.text.literals import read_literal
 from hloscope.text.scanner import GAP, NAME, Scanner
@@ -108,12 +108,16 @@ class Body:
             while scanner.accept(","):
                 operands.append(self._read_operand())
         scanner.expect(")", f"to close {match[1]}(")
-        written = read_attributes(scanner, self._readers, is_known(opcode)) if name else {}
+        written = (
+            read_attributes(scanner, self._readers, has_typed_attributes(opcode)) if name else {}
+        )
         metadata = written.pop("metadata", "")
         before = [self._find(each, span) for each in written.pop(CONTROL_PREDECESSORS, ())]
         if written:
             attrs = {**written, **attrs}
         shape = shape or inferred_shape(self.module, opcode, operands, attrs, span)
+        if opcode == "recv-done" and operands and len(sent := operands[0].shape.elements) == 3:
+            shape = tuple_shape([sent[0], sent[2]])  # XLA ignores what is written
         ids = tuple([operand.id for operand in operands])
         instruction = self.add(name, opcode, shape, ids, attrs, span, metadata)
         for predecessor in before:

@@ -27,6 +27,7 @@ _LINE = re.compile(
 )
 _METADATA = re.compile(rf"""((?:[^{{}}"'/]++|{STRING})*+)\}}""")
 _INDEX_COMMENT = re.compile(r"/\*index=[0-9]++\*/")
+_REWRITTEN = frozenset({*LEGACY_OPCODES, "recv-done"})
 _LONGEST_SHARED_CONSTANT = 200
 
 Key = TypeVar("Key")
@@ -74,7 +75,7 @@ class LineReader:
         while match:
             root, name, shape_text, opcode, inside, tail_text, _ = match.groups()
             shape, tail = shapes[shape_text], tails[tail_text]
-            if not (shape and tail) or name in ids or opcode in LEGACY_OPCODES:
+            if not (shape and tail) or name in ids or opcode in _REWRITTEN:
                 break
             attrs, metadata, calls = tail
             operands: tuple[int, ...] | None = ()
@@ -151,7 +152,7 @@ def _read_inline(key: tuple[str, Shape, str]) -> Attrs | None:
     if opcode == "parameter":
         plain = text.isascii() and text.isdigit() and len(text) < 10
         return {"number": int(text)} if plain else None
-    if len(text) > _LONGEST_SHARED_CONSTANT:
+    if len(text) > _LONGEST_SHARED_CONSTANT or shape.nbytes > 16 * len(text):
         return None
     literal = read_whole(lambda scanner: read_literal(scanner, shape), text)
     # Two elided constants may differ, so they must not share one Literal.

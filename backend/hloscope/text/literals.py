@@ -9,6 +9,7 @@ import numpy as np
 from hloscope.errors import MalformedHlo, UnsupportedHlo
 from hloscope.ir import Array, DType, Kind, Literal, Shape
 from hloscope.ir.literal_text import WITH_NAN_PAYLOAD
+from hloscope.text.limits import MAX_UNWRITTEN_ELEMENTS
 from hloscope.text.scanner import COMMENT, GAP, INTEGER, Scanner
 
 _FLOAT = (
@@ -69,15 +70,28 @@ def _read_leaves(scanner: Scanner, shape: Shape, arrays: list[Array | None]) -> 
             raise scanner.error(f"{error} is out of range for {shape.dtype}", at) from None
         if shape.rank > _MAX_RANK or math.prod(filter(None, shape.dims)) > 2**48:
             raise UnsupportedHlo(f"NumPy cannot hold a constant {shape}", scanner.span(start))
+        if values.size < shape.size:
+            values = _zero_filled(scanner, values, shape, start)
         array = values.reshape(shape.dims)
         array.flags.writeable = False  # snapshots and equal lines share it
         arrays.append(array)
 
 
+def _zero_filled(scanner: Scanner, first: Array, shape: Shape, at: int) -> Array:
+    """XLA reads `f32[3] constant(1)` as {1, 0, 0}, and its own tests rely on that."""
+    scanner.unwritten_elements += shape.size - 1
+    if scanner.unwritten_elements > MAX_UNWRITTEN_ELEMENTS:
+        message = f"constants that are one number and then zeros are over the limit of {MAX_UNWRITTEN_ELEMENTS:,} elements"
+        raise UnsupportedHlo(message, scanner.span(at), "To repeat a number, broadcast a scalar.")
+    values = np.zeros(shape.size, first.dtype)
+    values[0] = first[0]
+    return values
+
+
 def _read_element_texts(scanner: Scanner, shape: Shape) -> list[str]:
     kind, start = shape.dtype.kind, scanner.pos
     wanted = f"{_ELEMENTS[kind][1]} for {shape.dtype}"
-    if not shape.dims:
+    if not shape.dims or (shape.size and scanner.peek(_ELEMENT[kind])):
         return [scanner.require(_ELEMENT[kind], wanted)[0]]
     if not scanner.sees("{"):
         raise scanner.expected(f"`{{` before the elements of {shape.text(layouts=False)}")

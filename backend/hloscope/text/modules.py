@@ -4,10 +4,11 @@ import re
 
 from hloscope.errors import HloError, MalformedHlo, Source
 from hloscope.ir import Computation, Module
-from hloscope.ir.attribute_text import name_text, unquoted
+from hloscope.ir.attribute_text import legal_name, unquoted
 from hloscope.ir.metadata import TABLE_NAMES, StackFrames
 from hloscope.ir.traversal import post_order
 from hloscope.text.attributes import (
+    COMPUTATION_READERS,
     HEADER_READERS,
     INSTRUCTION_READERS,
     callee_readers,
@@ -22,12 +23,18 @@ from hloscope.text.shapes import read_shape
 
 _HEADER = re.compile(r"HloModule(?![\w.-])")
 # TensorFlow 1.x put brackets and commas into names, and a colon after them.
-_MODULE_NAME = re.compile(r"%?((?:[^\s,:\[{/]++|\[[^\]\n]*+\])++):?")
+MODULE_NAME = r"%?((?:[^\s,:\[{/]++|\[[^\[\]\n]*+\])++):?"
+_MODULE_NAME = re.compile(MODULE_NAME)
 _ENTRY = re.compile(r"ENTRY(?![\w.-])")
 _TABLE = re.compile(rf"(?:{'|'.join(TABLE_NAMES)})(?![\w.-])")
 _ROW = re.compile(rf"[0-9]++{GAP}({STRING}|\{{[^{{}}]*+\}})")
 _PARAMETER = re.compile(rf"%?{NAME}{GAP}:?")
 _CLOSING_LINE = re.compile(r"^[ \t]*+\}", re.MULTILINE)
+
+TRUNCATED_HINT = (
+    "Copy the module down to the `}` that closes its ENTRY. Logs and notebooks cut long output: "
+    "write it to a file instead."
+)
 
 
 def parse(text: str, name: str = "") -> Module:
@@ -41,11 +48,13 @@ def parse(text: str, name: str = "") -> Module:
 class ModuleReader:
     """Reads `text`, which is `source` or the part of it from the line `first_line` on."""
 
+    is_excerpt = False  # whether the text may leave out callees and the operands of a fragment
+
     def __init__(self, text: str, source: Source, first_line: int = 1) -> None:
-        check_text_size(len(text))
+        check_text_size(len(text), source.name)
         self.scanner = Scanner(text, first_line)
         self.module = Module("", source=source)
-        self.is_partial = False  # whether callees may be missing
+        self._has_header = False
         self._bodies: dict[str, Body] = {}
         self._lines = LineReader()
         self._readers = {**INSTRUCTION_READERS, **callee_readers(self._read_callee)}
@@ -57,7 +66,7 @@ class ModuleReader:
         with module.locating_errors():
             try:
                 self._read_header()
-                if not module.name and scanner.peek(INSTRUCTION_START):
+                if not self._has_header and scanner.peek(INSTRUCTION_START):
                     self._read_fragment()
                 while self.finds_computation() or not module.computations:
                     self._read_computation()
@@ -75,13 +84,16 @@ class ModuleReader:
     def finds_loose_instruction(self) -> bool:
         return not self.scanner.at_end
 
+    def missing_callees(self) -> set[str]:
+        callers = (caller for body in self._bodies.values() for caller in body.callers)
+        return {name for caller in callers for name in caller.callees} - self._bodies.keys()
+
     def _read_header(self) -> None:
         scanner, module = self.scanner, self.module
         if scanner.take(_HEADER):
-            module.name = name_text(scanner.require(_MODULE_NAME, "the module's name")[1]).strip("%")
+            self._has_header = True
+            module.name = legal_name(scanner.require(_MODULE_NAME, "the module's name")[1])
             module.attrs = read_attributes(scanner, HEADER_READERS)
-        else:
-            self.is_partial = True
         tables: dict[str, list[str]] = {}
         while title := scanner.take(_TABLE):
             rows = tables[title[0]] = []
@@ -92,9 +104,10 @@ class ModuleReader:
 
     def _read_fragment(self) -> None:
         body = Fragment(self.module, self.scanner, self._readers, "fragment")
+        body.guesses_shapes = self.is_excerpt
         while self.finds_loose_instruction():
             body.read_instruction()
-        self._add(body)
+        self.module.entry_name = self._add(body).name
 
     def _read_computation(self) -> None:
         """`ENTRY? name signature? { instructions }, key=value, ...`"""
@@ -120,8 +133,8 @@ class ModuleReader:
         if promised and not agrees(promised, root.shape):
             message = f"`{name}` is declared to give {promised}, but its root is {root.shape}"
             raise MalformedHlo(message, root.span, "The declaration may be left out.")
-        attrs = read_attributes(scanner, {**HEADER_READERS, "execution_thread": Scanner.string})
-        computation.thread = unquoted(attrs.pop("execution_thread", '""'))
+        computation.attrs = read_attributes(scanner, COMPUTATION_READERS)
+        computation.thread = unquoted(computation.attrs.pop("execution_thread", '""'))
         if entry:
             module.entry_name = name
 
@@ -172,7 +185,7 @@ class ModuleReader:
                         raise too_deep("calls", caller.span)
                 elif callee in bodies:
                     raise MalformedHlo(f"`{callee}` calls itself, which HLO forbids", caller.span)
-                elif not self.is_partial:
+                elif self._has_header and not self.is_excerpt:
                     message = f"the computation `{callee}` is not defined"
                     raise MalformedHlo(message, caller.span, suggestion(callee, list(bodies)))
             depths[name] = depth
@@ -187,16 +200,14 @@ class ModuleReader:
     def _as_truncated(self, error: MalformedHlo) -> HloError:
         """A fault with no closing brace anywhere after it is a sign of a paste that was cut off."""
         text, pos = self.scanner.text, self.scanner.pos
-        unfinished = self._open_bodies or (self.module.name and not self.module.entry_name)
+        unfinished = self._open_bodies or (self._has_header and not self.module.entry_name)
         if not unfinished or _CLOSING_LINE.search(text, text.rfind("\n", 0, pos) + 1):
             return error
         if text[pos:].rstrip().endswith("}") and text.count("{") <= text.count("}"):
             return error  # all on one line
-        hint = (
-            "Copy the module down to the `}` that closes its ENTRY. Logs and notebooks cut long "
-            "output: write it to a file instead."
+        return MalformedHlo(
+            f"the module looks truncated: {error.message}", error.span, TRUNCATED_HINT
         )
-        return MalformedHlo(f"the module looks truncated: {error.message}", error.span, hint)
 
 
 def _read_parameter(scanner: Scanner) -> None:

@@ -16,7 +16,7 @@ Item = TypeVar("Item")
 Pattern = re.Pattern[str]
 Match = re.Match[str]
 
-COMMENT = r"//[^\n]*+|/\*(?:[^*]++|\*(?!/))*+\*/"
+COMMENT = r"//[^\n\r]*+|/\*(?:[^*]++|\*(?!/))*+\*/"
 SPACE = r"[\s\ufeff\u200b]"  # with what copying from a web page leaves behind
 GAP = rf"{SPACE}*+(?:(?:{COMMENT}){SPACE}*+)*+"
 NAME = r"[A-Za-z_][A-Za-z0-9_.-]*+"
@@ -44,6 +44,7 @@ class Scanner:
         self.text = text
         self.pos = 0
         self.last_end = 0  # of the token before `pos`
+        self.unwritten_elements = 0  # of constants, which a short text must not run up
         self._depth = 0
         self._line = first_line  # the number of the line that holds `_counted`
         self._counted = 0

@@ -14,7 +14,7 @@ _PLAIN_ARRAY = re.compile(
     rf"[a-z][a-z0-9]*+\[[0-9,]*+\](?:\{{[0-9:][^{{}}\n]*+\}}|(?!{GAP}\{{{GAP}[0-9:]))"
 )
 _LAYOUT_START = re.compile(rf"\{{{GAP}[0-9:]")
-_DTYPES = {str(dtype): dtype for dtype in DType if dtype is not DType.TUPLE}
+_DTYPES = {str(dtype): dtype for dtype in DType if dtype not in (DType.TUPLE, DType.BUFFER)}
 _MAX_EXTENT = 2**63 - 1
 
 
@@ -25,6 +25,10 @@ def read_shape(scanner: Scanner) -> Shape:
     if scanner.sees("("):
         with scanner.nesting("tuples"):
             return tuple_shape(scanner.items("()", read_shape))
+    if scanner.accept("b("):
+        array = _read_array(scanner)
+        scanner.expect(")", "after the buffer's shape")
+        return Shape(DType.BUFFER, elements=(array,))
     return _read_array(scanner)
 
 

@@ -1,0 +1,93 @@
+"""Modules inside string literals: a Python repr, a JSON field or the output of a notebook cell."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+from itertools import accumulate
+
+from hloscope.errors import HloError, Source, Span
+from hloscope.ingest.landmarks import BARE_CODE
+from hloscope.ir import Module
+from hloscope.ir.attribute_text import unquoted
+from hloscope.text.scanner import SINGLE_QUOTED, STRING, Scanner
+
+MAX_LAYERS = 2  # a repr in a notebook's JSON
+
+_LANDMARK = re.compile(r"HloModule |ENTRY |module @|#loc[0-9]*+ = ")
+_BEFORE_OPEN_QUOTE = re.compile(rf"""(?:[^"'\n]++|{STRING}|{SINGLE_QUOTED})*+(["'])?""")
+_RUN = {quote: re.compile(rf"(?:[^\\\n{quote}]++|\\.)*+") for quote in ("", '"', "'")}
+_NEXT_LITERAL = re.compile(r"""["'][\s,]*+b?(["'])""")
+_PART = re.compile(r"[^\\]++|\\(?:u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|[0-7]{1,3}|.)")
+
+
+class StringLiteral:
+    """The text that stretches of a file stand for, and the way back to those stretches."""
+
+    def __init__(self, outer: Source, stretches: list[tuple[int, int]], line: int) -> None:
+        parts = [part for stretch in stretches for part in _PART.finditer(outer.text, *stretch)]
+        texts = [unquoted(f'"{part[0]}"') for part in parts]
+        self.source = Source(outer.name, "".join(texts))
+        self.line = line
+        self._outer = outer
+        self._inner_starts = list(accumulate(map(len, texts), initial=0))[:-1]
+        self._outer_starts = [part.start() for part in parts]
+
+    def load(self, load: Callable[[], Module]) -> Module:
+        """The module that `load` finds in `source`, with spans into the file as it was given."""
+        locate = self._locator()
+        try:
+            module = load()
+        except HloError as error:
+            if error.source is self.source:
+                error.source, error.span = self._outer, error.span and locate(error.span)
+            raise
+        if module.source is self.source:  # not so for StableHLO, whose spans are in the HLO
+            module.source = self._outer
+            for computation in module.computations.values():
+                for each in computation.instructions:
+                    computation.put(each._replace(span=each.span and locate(each.span)))
+        return module
+
+    def _locator(self) -> Callable[[Span], Span]:
+        lines = self.source.text.split("\n")
+        line_starts = list(accumulate((len(line) + 1 for line in lines), initial=0))
+        scanner = Scanner(self._outer.text)
+
+        def locate(span: Span) -> Span:
+            at = line_starts[min(span.line, len(lines)) - 1] + span.column - 1
+            part = bisect_right(self._inner_starts, at) - 1
+            outer = self._outer_starts[part] + at - self._inner_starts[part]
+            return scanner.span(outer, span.length)
+
+        return locate
+
+
+def string_literals(source: Source) -> Iterator[StringLiteral]:
+    """Each run of adjacent literals that starts a module and has escaped line breaks."""
+    text, pos = source.text, 0
+    if "\\n" not in text or BARE_CODE.search(text):
+        return
+    lines = Scanner(text)
+    while landmark := _LANDMARK.search(text, pos):
+        start = landmark.start()
+        _, column, _ = place = lines.span(start)
+        lead_in = _BEFORE_OPEN_QUOTE.match(text, max(pos, start - column + 1), start)
+        if lead_in and lead_in[1]:
+            stretches = _stretches(text, lead_in.end(), lead_in[1])
+        else:
+            stretches = _stretches(text, start, "")
+        pos = max(stretches[-1][1] + 1, landmark.end())
+        if any(text.find("\\n", *stretch) >= 0 for stretch in stretches):
+            yield StringLiteral(source, stretches, place.line)
+
+
+def _stretches(text: str, start: int, quote: str) -> list[tuple[int, int]]:
+    """Where the contents lie of the literal that opens at `start`, and of those that follow it."""
+    stretches = []
+    while run := _RUN[quote].match(text, start):
+        stretches.append(run.span())
+        following = _NEXT_LITERAL.match(text, run.end())
+        if following is None:
+            break
+        start, quote = following.end(), following[1]
+    return stretches

@@ -1,0 +1,79 @@
+"""Tells what one file is, and finds the modules in it."""
+
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from hloscope.errors import Source
+from hloscope.ingest import conversion, escapes, lookalikes, pastes
+from hloscope.ingest.excerpts import ExcerptReader
+from hloscope.ingest.files import File
+from hloscope.ir import Module
+
+
+class Found(NamedTuple):
+    """A module that has been located, but not yet parsed."""
+
+    name: str  # empty where the text has no header
+    label: str  # for a list to choose from
+    size: int  # of its text or file, in bytes
+    load: Callable[[], Module]
+    stages: tuple["Found", ...] = ()  # in a dump: every stage of this module, in order
+
+
+def modules_in(file: File) -> list[Found]:
+    """At least one module, or an HloError that says what the file is instead."""
+    data = file.read()
+    if data.startswith(conversion.BYTECODE_MAGIC):
+        load = partial(conversion.from_stablehlo, data, Source(file.name, ""))
+        return [Found("main", "StableHLO bytecode", len(data), load)]
+    if proto := conversion.module_proto(data):
+        name, message = proto
+        return [Found(name, name, len(data), partial(conversion.from_proto, message, file.name))]
+    source = Source(file.name, data.decode("utf-8-sig", errors="replace"))
+    located = _in_text(source)
+    if not located:
+        raise lookalikes.refusal(source)
+    repeats = Counter(found.label for found, _ in located)
+    numbers: Counter[str] = Counter()
+    labelled = []
+    for found, line in located:
+        numbers[found.label] += 1
+        if repeats[found.label] > 1:
+            found = found._replace(label=f"{found.label} #{numbers[found.label]} (line {line})")
+        labelled.append(found)
+    return labelled
+
+
+def _in_text(source: Source, layers: int = 0) -> list[tuple[Found, int]]:
+    """Each module with the line that it starts on."""
+    if layers < escapes.MAX_LAYERS:
+        unescaped = [
+            (found._replace(load=partial(literal.load, found.load)), literal.line)
+            for literal in escapes.string_literals(source)
+            for found, _ in _in_text(literal.source, layers + 1)
+        ]
+        if unescaped:
+            return unescaped
+    excerpts = pastes.whole_modules(source.text)
+    if not excerpts and (programs := pastes.stablehlo_modules(source.text)):
+        return [_found(each, partial(_convert, each, source), "StableHLO") for each in programs]
+    if not excerpts and not lookalikes.recognise(source.text):
+        excerpts = pastes.partial_modules(source.text)
+    return [
+        _found(each, partial(_parse, each, source), "HLO without a header") for each in excerpts
+    ]
+
+
+def _found(excerpt: pastes.Excerpt, load: Callable[[], Module], kind: str) -> tuple[Found, int]:
+    return Found(excerpt.name, excerpt.name or kind, len(excerpt.text), load), excerpt.line
+
+
+def _parse(excerpt: pastes.Excerpt, source: Source) -> Module:
+    return ExcerptReader(excerpt.text, source, excerpt.line).read()
+
+
+def _convert(excerpt: pastes.Excerpt, source: Source) -> Module:
+    padded = "\n" * (excerpt.line - 1) + excerpt.text  # so that MLIR counts the user's lines
+    return conversion.from_stablehlo(padded.encode(), source)
