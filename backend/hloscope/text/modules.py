@@ -133,8 +133,8 @@ class ModuleReader:
         if promised and not agrees(promised, root.shape):
             message = f"`{name}` is declared to give {promised}, but its root is {root.shape}"
             raise MalformedHlo(message, root.span, "The declaration may be left out.")
-        computation.attrs = read_attributes(scanner, COMPUTATION_READERS)
-        computation.thread = unquoted(computation.attrs.pop("execution_thread", '""'))
+        attrs = read_attributes(scanner, COMPUTATION_READERS)
+        computation.thread = unquoted(attrs.pop("execution_thread", '""'))
         if entry:
             module.entry_name = name
 
