@@ -4,17 +4,27 @@ from collections.abc import Sequence
 
 from hloscope.ir import Attrs, Instruction, Shape, Signature
 from hloscope.ops import (  # noqa: F401  (each adds its rows to the table)
+    communication,
+    contraction,
     control,
     conversion,
+    custom_call,
     elementwise,
+    gather_scatter,
+    linalg,
     movement,
+    normalization,
+    random,
+    reduction,
+    sorting,
     structure,
 )
-from hloscope.ops.table import OPS, Op, ShapeError, ShapeNotWritten
+from hloscope.ops.table import OPS, CannotRun, Op, ShapeError, ShapeNotWritten
 
 __all__ = [
     "ELEMENTWISE",
     "OPS",
+    "CannotRun",
     "Op",
     "ShapeError",
     "has_side_effects",

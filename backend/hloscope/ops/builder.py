@@ -7,9 +7,11 @@ from hloscope.errors import CompilerBug
 from hloscope.ir import (
     Array,
     Attrs,
+    Computation,
     DType,
     Instruction,
     Literal,
+    Module,
     PadDim,
     Shape,
     Signature,
@@ -17,8 +19,8 @@ from hloscope.ir import (
     array_shape,
 )
 from hloscope.ir.attributes import CALLEE_ATTRIBUTES
-from hloscope.ops import OPS, ShapeError
 from hloscope.ops.numerics import round_to
+from hloscope.ops.table import OPS, ShapeError
 
 Add = Callable[[str, Shape, Sequence[Instruction], Attrs], Instruction]
 """Adds an instruction, given its opcode, shape, operands and attributes."""
@@ -28,6 +30,10 @@ Define = Callable[[str, Callable[["Builder"], Instruction]], str]
 
 Operand = Instruction | complex
 """A number stands for a constant of the type and dimensions of the instruction beside it."""
+
+
+class BadGraph(CompilerBug):
+    """The builder was asked for an instruction that breaks its shape rule."""
 
 
 class Callee(NamedTuple):
@@ -50,17 +56,20 @@ class Builder:
     def op(
         self, opcode: str, *operands: Instruction, shape: Shape | None = None, **attrs: Any
     ) -> Instruction:
-        """Any op. With `shape`, nothing is inferred or checked."""
+        """Any op, checked against its shape rule. `shape` is for what the rule cannot infer."""
         callees = [attrs[key] for key in CALLEE_ATTRIBUTES if isinstance(attrs.get(key), Callee)]
-        if shape is None:
-            shapes = [operand.shape for operand in operands]
-            try:
-                use = OPS[opcode](shapes, attrs, None, [callee.signature for callee in callees])
-                shape = use.checked_shape()
-            except ShapeError as error:
-                raise CompilerBug(f"a new {opcode} of {shapes} {error.message}") from error
         if callees:
             attrs = {key: x.name if isinstance(x, Callee) else x for key, x in attrs.items()}
+        row = OPS.get(opcode)
+        # Callees given by name alone leave nothing to check against.
+        if shape is None or (row and row.callee_count == len(callees)):
+            shapes = [operand.shape for operand in operands]
+            signatures = [callee.signature for callee in callees]
+            try:
+                inferred = OPS[opcode](shapes, attrs, shape, signatures).checked_shape()
+            except ShapeError as error:
+                raise BadGraph(f"{opcode} of {shapes} {error.message}") from error
+            shape = inferred if shape is None else shape
         return self._add(opcode, shape, operands, attrs)
 
     def computation(
@@ -79,6 +88,31 @@ class Builder:
         name = self._define(name, build)
         return Callee(name, Signature(tuple(parameters), roots[0].shape))
 
+    def loop(
+        self,
+        name: str,
+        count: int,
+        state: Sequence[Instruction],
+        step: Callable[..., Sequence[Instruction]],
+    ) -> list[Instruction]:
+        """A counted while loop; `step` takes a builder, the s32 counter and the state."""
+
+        def condition(b: Builder, carried: Instruction) -> Instruction:
+            return b.compare(b.element(carried, 0), "LT", count)
+
+        def body(b: Builder, carried: Instruction) -> Instruction:
+            counter, *values = b.unpack(carried)
+            return b.pack(b.add(counter, 1), *step(b, counter, *values))
+
+        start = self.pack(self.constant(0, DType.S32), *state)
+        loop = self.op(
+            "while",
+            start,
+            condition=self.computation(f"{name}_condition", [start.shape], condition),
+            body=self.computation(f"{name}_body", [start.shape], body),
+        )
+        return [self.element(loop, index + 1) for index in range(len(state))]
+
     # Sources
 
     def constant(self, value: Array | Sequence[complex] | complex, dtype: DType) -> Instruction:
@@ -90,6 +124,11 @@ class Builder:
 
     def full_like(self, value: complex, like: Instruction) -> Instruction:
         return self.full(value, like.shape.dtype, like.shape.dims)
+
+    def zeros(self, shape: Shape) -> Instruction:
+        if shape.is_tuple:
+            return self.pack(*map(self.zeros, shape.elements))
+        return self.full(0, shape.dtype, shape.dims) if shape.is_array else self.op("after-all")
 
     def iota(self, dtype: DType, dims: Iterable[int], axis: int = 0) -> Instruction:
         return self.op("iota", shape=array_shape(dtype, dims), iota_dimension=axis)
@@ -127,6 +166,11 @@ class Builder:
         if x.shape.dtype is dtype:
             return x
         return self.op("bitcast-convert", x, shape=x.shape.with_dtype(dtype))
+
+    def conjugate(self, x: Instruction) -> Instruction:
+        if not x.shape.dtype.is_complex:
+            return x
+        return self.op("complex", self.op("real", x), self.op("negate", self.op("imag", x)))
 
     def _arrays(self, operands: Sequence[Operand]) -> list[Instruction]:
         like = next(x for x in operands if isinstance(x, Instruction))
@@ -188,6 +232,21 @@ class Builder:
         padding[axis] = PadDim(*amounts)
         return self.pad(x, filler, padding)
 
+    def read_at(self, x: Instruction, axis: int, at: Instruction, size: int = 1) -> Instruction:
+        """A dynamic slice along one axis."""
+        sizes = list(x.shape.dims)
+        sizes[axis] = size
+        starts = self._starts(x, axis, at)
+        return self.op("dynamic-slice", x, *starts, dynamic_slice_sizes=tuple(sizes))
+
+    def write_at(self, x: Instruction, axis: int, at: Instruction, new: Instruction) -> Instruction:
+        return self.op("dynamic-update-slice", x, new, *self._starts(x, axis, at))
+
+    def _starts(self, x: Instruction, axis: int, at: Instruction) -> list[Instruction]:
+        starts = [self.full_like(0, at) if x.shape.rank > 1 else at] * x.shape.rank
+        starts[axis] = at
+        return starts
+
     def concatenate(self, parts: Sequence[Instruction], axis: int) -> Instruction:
         if len(parts) == 1:
             return parts[0]
@@ -239,3 +298,33 @@ class Builder:
                 attrs |= {f"lhs_{role}_dims": lhs, f"rhs_{role}_dims": rhs}
         shape = OPS["dot"]([x.shape, y.shape], attrs).checked_shape()
         return self.op("dot", x, y, shape=shape.with_dtype(dtype or shape.dtype), **attrs)
+
+
+def direct_builder(module: Module, computation: Computation) -> Builder:
+    """A builder for a module that no pass is working on, so that nothing is traced."""
+
+    def add(
+        opcode: str, shape: Shape, operands: Sequence[Instruction], attrs: Attrs
+    ) -> Instruction:
+        ids = tuple(operand.id for operand in operands)
+        new = Instruction(module.fresh_id(), module.fresh_name(opcode), opcode, shape, ids, attrs)
+        computation.put(new)
+        return new
+
+    def define(name: str, build: Callable[[Builder], Instruction]) -> str:
+        new = Computation(module.fresh_name(name))
+        new.root_id = build(direct_builder(module, new)).id
+        module.computations[new.name] = new
+        return new.name
+
+    return Builder(add, define)
+
+
+def build_module(
+    name: str, parameters: Sequence[Shape], body: Callable[..., Instruction]
+) -> Module:
+    """A module whose entry is what `body` builds from a builder and the parameters."""
+    module = Module(name)
+    entry = direct_builder(module, Computation("")).computation(name, parameters, body)
+    module.entry_name = entry.name
+    return module

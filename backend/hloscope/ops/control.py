@@ -1,9 +1,10 @@
 """Ops that run other computations: calls, fusions, loops, branches and their async forms."""
 
-from hloscope.ir import Array, DType, Shape, array_shape, tuple_shape
-from hloscope.ops.checks import require_signature
+from hloscope.ir import Array, DType, Instruction, Shape, array_shape, tuple_shape
+from hloscope.ops.builder import Builder, Callee
+from hloscope.ops.checks import one_or_tuple, require_axes, require_length, require_signature
 from hloscope.ops.structure import Structural, zeros
-from hloscope.ops.table import ShapeError, Value, word
+from hloscope.ops.table import Op, ShapeError, Value, define, flag, integer, integers, word
 
 
 class Call(Structural, opcode="call"):
@@ -76,7 +77,6 @@ class AsyncStart(Structural, opcode="async-start"):
 
     callee_count = 1
     is_opaque = True
-    calls = word()
 
     def infer(self, *arguments: Shape) -> Shape:
         require_signature("computation", self.signatures[0], arguments)
@@ -111,3 +111,70 @@ class AsyncDone(Structural, opcode="async-done"):
 
     def evaluate(self, started: Value) -> Value:
         return started[1]
+
+
+define("call-start", AsyncStart, to_apply=word())
+define("fusion-start", AsyncStart, calls=word())
+for _wrapped in ("call", "fusion"):
+    define(f"{_wrapped}-update", AsyncUpdate)
+    define(f"{_wrapped}-done", AsyncDone)
+
+
+class Scan(Op, opcode="scan"):
+    """Each step maps slices of the inputs, then the carries, to slices of outputs and carries."""
+
+    callee_count = 1
+    to_apply = word()
+    dimensions = integers()
+    num_carries = integer()
+    is_reverse = flag()
+
+    def infer(self, first: Shape, *rest: Shape) -> Shape:
+        require_length("dimensions", self.dimensions, 1)
+        (axis,), (step,) = self.dimensions, self.signatures
+        if not 0 <= self.num_carries < len(self.operands):
+            raise ShapeError(f"needs an input beside its {self.num_carries} carries")
+        split = len(self.operands) - self.num_carries
+        inputs, carries = self.operands[:split], self.operands[split:]
+        for position, x in enumerate(inputs):
+            require_axes("dimensions", self.dimensions, x.rank)
+            if x.dims[axis] != first.dims[axis]:
+                raise ShapeError("needs inputs of one length", position, 0)
+        given = step.result.elements if step.result.is_tuple else (step.result,)
+        pieces = given[: len(given) - self.num_carries]
+        if not all(piece.is_array and piece.rank >= axis for piece in pieces):
+            raise ShapeError(f"cannot stack its step's results along dimension {axis}")
+        slices = [array_shape(x.dtype, x.dims[:axis] + x.dims[axis + 1 :]) for x in inputs]
+        join = tuple_shape if step.result.is_tuple else one_or_tuple
+        require_signature("step", step, [*slices, *carries], join([*pieces, *carries]))
+        outputs = [
+            array_shape(x.dtype, (*x.dims[:axis], first.dims[axis], *x.dims[axis:])) for x in pieces
+        ]
+        return join([*outputs, *carries])
+
+    def decompose(self, b: Builder, *operands: Instruction) -> Instruction:
+        (axis,), (signature,) = self.dimensions, self.signatures
+        split, length = len(operands) - self.num_carries, operands[0].shape.dims[axis]
+        results = self.shape.elements if self.shape.is_tuple else (self.shape,)
+        outputs = [b.zeros(shape) for shape in results[: len(results) - self.num_carries]]
+
+        def step(b: Builder, count: Instruction, *state: Instruction) -> list[Instruction]:
+            at = b.subtract(length - 1, count) if self.is_reverse else count
+            inputs, carries = state[:split], state[split : len(operands)]
+            slices = [
+                b.reshape(b.read_at(x, axis, at), wanted.dims)
+                for x, wanted in zip(inputs, signature.parameters, strict=False)
+            ]
+            callee = Callee(self.to_apply, signature)
+            given = b.unpack(b.op("call", *slices, *carries, to_apply=callee))
+            written = []
+            for output, piece in zip(state[len(operands) :], given, strict=False):
+                dims = piece.shape.dims
+                thin = b.reshape(piece, (*dims[:axis], 1, *dims[axis:]))
+                written.append(b.write_at(output, axis, at, thin))
+            return [*inputs, *given[len(written) :], *written]
+
+        state = [*operands, *outputs]
+        state = b.loop("scan", length, state, step) if length else state
+        final = [*state[len(operands) :], *state[split : len(operands)]]
+        return b.pack(*final) if self.shape.is_tuple else final[0]

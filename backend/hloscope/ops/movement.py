@@ -151,7 +151,9 @@ class Concatenate(Op, opcode="concatenate"):
         before, after = first.dims[:axis], first.dims[axis + 1 :]
         for position, x in enumerate(rest, 1):
             if (x.rank, x.dims[:axis], x.dims[axis + 1 :]) != (first.rank, before, after):
-                raise ShapeError(f"needs operands that differ only in dimension {axis}", position, 0)
+                raise ShapeError(
+                    f"needs operands that differ only in dimension {axis}", position, 0
+                )
         return array_shape(first.dtype, (*before, sum(x.dims[axis] for x in self.operands), *after))
 
     def evaluate(self, *operands: Array) -> Array:

@@ -4,8 +4,8 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Generic, Protocol, TypeAlias, TypeVar
 
-from hloscope.errors import MalformedHlo, Span
-from hloscope.ir import Array, Attrs, Kind, Shape, Signature
+from hloscope.errors import MalformedHlo, Span, UnsupportedHlo
+from hloscope.ir import Array, Attrs, Instruction, Kind, Shape, Signature
 
 Value: TypeAlias = Any
 """An array, or a tuple of values."""
@@ -37,6 +37,10 @@ class ShapeError(MalformedHlo):
         super().__init__(message, hint=hint)
         self.culprit = culprit
         self.witness = witness
+
+
+class CannotRun(UnsupportedHlo):
+    """A use of an op that is valid, but has no meaning here. The message says why."""
 
 
 class ShapeNotWritten(Exception):
@@ -99,6 +103,7 @@ class Op:
     """Subclasses give `infer`, the shape rule, and `evaluate`, the meaning.
 
     Both take one argument for each operand, so `infer`'s signature is the op's arity.
+    A composite op gives `decompose` in the place of `evaluate`: its meaning in simpler ops.
     """
 
     opcode: ClassVar[str]
@@ -109,6 +114,7 @@ class Op:
     has_side_effects: ClassVar[bool] = False
     is_opaque: ClassVar[bool] = False
     cannot_run: ClassVar[str] = ""  # why not
+    is_composite: ClassVar[bool]
 
     attributes: ClassVar[tuple[Attribute[Any], ...]] = ()
     arity: ClassVar[int]
@@ -117,9 +123,10 @@ class Op:
     def __init_subclass__(cls, opcode: str = "") -> None:
         cls.attributes += tuple(each for each in vars(cls).values() if isinstance(each, Attribute))
         if opcode:
-            code = inspect.unwrap(cls.infer).__code__
+            code = cls.infer.__code__
             cls.opcode, cls.arity = opcode, code.co_argcount - 1
             cls.is_variadic = bool(code.co_flags & inspect.CO_VARARGS)
+            cls.is_composite = cls.decompose is not Op.decompose
             OPS[opcode] = cls
 
     def __init__(
@@ -156,6 +163,9 @@ class Op:
         raise NotImplementedError
 
     def evaluate(self, *operands: Any, **unused: Any) -> Value:
+        raise NotImplementedError
+
+    def decompose(self, *builder_and_operands: Any, **unused: Any) -> Instruction:
         raise NotImplementedError
 
     def checked_shape(self) -> Shape:

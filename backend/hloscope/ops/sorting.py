@@ -1,0 +1,80 @@
+"""Sorting, and picking the largest."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from hloscope.ir import Array, DType, Shape, array_shape, tuple_shape
+from hloscope.ops.checks import (
+    one_or_tuple,
+    require_axes,
+    require_length,
+    require_same_dims,
+    require_signature,
+    scalars,
+)
+from hloscope.ops.numerics import total_order_key
+from hloscope.ops.table import ORDERED, Op, ShapeError, Value, flag, integer, integers, word
+
+
+def sorting_network(length: int) -> Iterator[tuple[Array, int]]:
+    """Batcher's merge exchange: each stage compares positions i and i + distance."""
+    top = 1 << (length - 1).bit_length() >> 1 if length else 0
+    run = top
+    while run:
+        limit, remainder, distance = top, 0, run
+        while distance:
+            yield np.flatnonzero(np.arange(length - distance) & run == remainder), distance
+            limit, remainder, distance = limit // 2, run, limit - run
+        run //= 2
+
+
+class Sort(Op, opcode="sort"):
+    """The reference always sorts stably, which is one of the results that XLA allows."""
+
+    callee_count = 1
+    to_apply = word()
+    dimensions = integers()
+    is_stable = flag()
+
+    def infer(self, first: Shape, *rest: Shape) -> Shape:
+        require_same_dims(self.operands, *range(len(self.operands)))
+        require_length("dimensions", self.dimensions, 1)
+        require_axes("dimensions", self.dimensions, first.rank)
+        pairs = [element for element in scalars(self.operands) for _ in range(2)]
+        require_signature("comparator", self.signatures[0], pairs, array_shape(DType.PRED))
+        return one_or_tuple(self.operands)
+
+    def evaluate(self, *operands: Array) -> Value:
+        (axis,), (less,) = self.dimensions, self.functions
+        arrays = [np.moveaxis(x, axis, 0).copy() for x in operands]
+        arrays.append(np.indices(arrays[0].shape, np.int32)[0] if arrays[0].size else arrays[0])
+        for low, distance in sorting_network(len(arrays[0])):
+            pairs = [(x[low], x[low + distance]) for x in arrays]
+            (before,) = less.each(*(x for pair in pairs[:-1] for x in pair))
+            (after,) = less.each(*(x for pair in pairs[:-1] for x in pair[::-1]))
+            swap = np.where(before == after, pairs[-1][0] > pairs[-1][1], after)
+            for x, (first, second) in zip(arrays, pairs, strict=True):
+                x[low] = np.where(swap, second, first)
+                x[low + distance] = np.where(swap, first, second)
+        results = tuple(np.moveaxis(x, 0, axis) for x in arrays[:-1])
+        return results[0] if len(results) == 1 else results
+
+
+class TopK(Op, opcode="topk"):
+    """Along the last dimension, in total order; of equal elements the first wins."""
+
+    kinds = ORDERED
+    k = integer()
+    largest = flag(True)
+
+    def infer(self, x: Shape) -> Shape:
+        if not x.dims or not 0 <= self.k <= x.dims[-1]:
+            raise ShapeError(f"cannot take {self.k} elements of the last dimension", 0)
+        dims = (*x.dims[:-1], self.k)
+        return tuple_shape([array_shape(x.dtype, dims), array_shape(DType.S32, dims)])
+
+    def evaluate(self, x: Array) -> Value:
+        key = total_order_key(x, self.operands[0].dtype)
+        order = np.argsort(~key if self.largest else key, kind="stable")[..., : self.k]
+        return np.take_along_axis(x, order, -1), order.astype(np.int32)
