@@ -26,6 +26,10 @@ _WORD = re.compile(r"""(?:[^\s,{}\[\]()"'/]++|/(?![/*]))++""")
 _DIM_LABELS = re.compile(r"([0-9bf?]{2,})_([0-9io?]{2,})->([0-9bf?]{2,})")
 _PADDING = re.compile(rf"{INTEGER}(?:_{INTEGER}){{1,2}}(?:x{INTEGER}(?:_{INTEGER}){{1,2}})*+")
 _WINDOW_COLUMN = re.compile(rf"{INTEGER}(?:[_x]{INTEGER})*+")
+_PLAIN_INTEGERS = re.compile(rf"\{{({INTEGER}(?:,{INTEGER})*+)\}}")
+_SLICE_DIM = re.compile(
+    rf"\[{GAP}({INTEGER}){GAP}:{GAP}({INTEGER}){GAP}(?::{GAP}({INTEGER}){GAP})?+\]"
+)
 _ALIAS_KIND = re.compile(r"may-alias|must-alias")
 # No instruction or computation starts like this, so the value before it must go on.
 _CONTINUATION = re.compile(r"\{|<=|->|T\(")
@@ -41,16 +45,19 @@ def read_attributes(
         key = scanner.require(_KEY, "an attribute, such as dimensions={0}")[1]
         if key in attrs:
             raise scanner.error(f"the attribute `{key}` is given twice", start)
-        read = readers.get(key) or (_integers if key.endswith("_dims") else read_verbatim)
         start = scanner.pos
         try:
-            attrs[key] = read(scanner)
+            attrs[key] = reader_for(key, readers)(scanner)
         except MalformedHlo:
             if known or key in _NEVER_VERBATIM:
                 raise
             scanner.advance(start)
             attrs[key] = read_verbatim(scanner)
     return attrs
+
+
+def reader_for(key: str, readers: Mapping[str, Reader]) -> Reader:
+    return readers.get(key) or (_integers if key.endswith("_dims") else read_verbatim)
 
 
 def read_verbatim(scanner: Scanner) -> str:
@@ -71,6 +78,8 @@ def read_verbatim(scanner: Scanner) -> str:
 
 
 def _integers(scanner: Scanner) -> tuple[int, ...]:
+    if plain := scanner.take(_PLAIN_INTEGERS):
+        return tuple(map(int, plain[1].split(",")))
     return scanner.items("{}", Scanner.integer)
 
 
@@ -87,13 +96,8 @@ def _float(scanner: Scanner) -> float:
 
 
 def _slice_dim(scanner: Scanner) -> SliceDim:
-    scanner.expect("[", "before start:limit")
-    start = scanner.integer()
-    scanner.expect(":", "between start and limit")
-    limit = scanner.integer()
-    stride = scanner.integer() if scanner.accept(":") else 1
-    scanner.expect("]", "after start:limit:stride")
-    return SliceDim(start, limit, stride)
+    start, limit, stride = scanner.require(_SLICE_DIM, "[start:limit] or [start:limit:stride]").groups("1")
+    return SliceDim(int(start), int(limit), int(stride))
 
 
 def _table(text: str) -> list[list[int]]:
@@ -102,9 +106,9 @@ def _table(text: str) -> list[list[int]]:
 
 
 def _padding(scanner: Scanner) -> tuple[PadDim, ...]:
-    if scanner.text.startswith("=", scanner.last_end - 1) and not scanner.peek(_WINDOW_COLUMN):
-        if scanner.sees(",") or scanner.pos > scanner.last_end or scanner.at_end:
-            return ()  # XLA prints nothing at all for a scalar
+    is_blank = scanner.sees(",") or scanner.pos > scanner.last_end or scanner.at_end
+    if is_blank and not scanner.peek(_WINDOW_COLUMN):
+        return ()  # XLA prints nothing at all for a scalar
     text = scanner.require(_PADDING, "low_high or low_high_interior for each dimension")[0]
     return tuple([PadDim(*dim) for dim in _table(text)])
 

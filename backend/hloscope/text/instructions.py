@@ -17,7 +17,10 @@ INSTRUCTION_START = re.compile(rf"(?:(ROOT)(?![\w.-]){GAP})?%?({NAME}){GAP}=")
 _OPCODE = re.compile(rf"({NAME}){GAP}\(")
 _OPERAND = re.compile(rf"%?({NAME})(?!{GAP}\()")
 _LEAF = re.compile(r"#([0-9]{1,9})")
+
 NO_ATTRS: Attrs = {}
+INLINE_OPCODES = ("parameter", "constant")  # an attribute stands in the place of their operands
+REWRITTEN_OPCODES = frozenset({*LEGACY_OPCODES, "recv-done"})
 
 
 class Body:
@@ -101,7 +104,7 @@ class Body:
         span = scanner.span(match.start(), len(match[1]))
         opcode, attrs = LEGACY_OPCODES.get(match[1], (match[1], NO_ATTRS))
         operands: list[Instruction] = []
-        if opcode in ("parameter", "constant"):
+        if opcode in INLINE_OPCODES:
             attrs = self._read_inline_attribute(opcode, shape, span)
         elif not scanner.sees(")"):
             operands.append(self._read_operand())

@@ -1,33 +1,38 @@
 """The parser's fast path: instructions that stand one to a line, spaced as XLA prints them.
 
-One regular expression cuts a line into shape, operands and attributes. Real modules repeat those
-pieces, so each is read once, by the ordinary readers, and then looked up by its text. Any line
-that is unusual or wrong is left to `Body.read_instruction`, which knows the whole grammar.
+One regular expression cuts a line into name, shape and opcode, operands, and attributes. Real
+modules repeat those pieces, so each is read once, by the ordinary readers, and then looked up by
+its text. A line that is unusual or wrong is left to `Body.read_instruction`, which knows the whole
+grammar and words the errors.
 """
 
 import re
 from collections.abc import Callable
+from functools import partial
 from sys import intern
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, TypeVar
 
 from hloscope.errors import Span
-from hloscope.ir import Attrs, Instruction, Shape
+from hloscope.ir import Attrs, Instruction, Shape, tuple_shape
 from hloscope.ir.attributes import CALLEE_ATTRIBUTES
-from hloscope.text.attributes import CONTROL_PREDECESSORS, INSTRUCTION_READERS, read_attributes
-from hloscope.text.instructions import NO_ATTRS, Body, agrees
-from hloscope.text.legacy import LEGACY_OPCODES
+from hloscope.text.attributes import CONTROL_PREDECESSORS, INSTRUCTION_READERS, read_attributes, reader_for
+from hloscope.text.instructions import INLINE_OPCODES, NO_ATTRS, REWRITTEN_OPCODES, Body, agrees
 from hloscope.text.literals import read_literal
-from hloscope.text.scanner import NAME, STRING, read_whole
+from hloscope.text.scanner import NAME, read_whole
 from hloscope.text.shapes import read_shape
 
+# `[^x]*` with a single x scans several times faster than any other class, and so is preferred even
+# where it lets through too much: the pieces are checked when they are first read.
 _LINE = re.compile(
-    rf"(ROOT )?+%?+({NAME}) = ([a-z][^ ]*+|\(.*?\)) ([a-z][a-z0-9-]*+)"
-    r"\(([^()\n]*+(?:\([^()\n]*+\)[^()\n]*+)*+)\)"
-    r"(.*+)(\n)[ \t]*+(?=[%}]|[A-Za-z_][\w.-]*+ )"
+    rf"(ROOT )?+%?+({NAME}) = ((?:[a-z][^ ]*+|\([^)]*+\)(?= )|\(.*?\)) [a-z][^(]*+)"
+    r"\(([^)]*+(?:\)(?:[}(A-Z]| %)[^)]*+)*+)\)"
+    r"(.*+)(\n)[ \t]*+(?=[%}]|[A-Za-z_][^ ]*+ )"
 )
-_METADATA = re.compile(rf"""((?:[^{{}}"'/]++|{STRING})*+)\}}""")
+_OPCODE = re.compile(NAME)
+_METADATA = re.compile(r'(?:[a-z_]++=(?:"[^"]*+(?<!\\)"|[0-9]++) ?+)*+(?=\})')
 _INDEX_COMMENT = re.compile(r"/\*index=[0-9]++\*/")
-_REWRITTEN = frozenset({*LEGACY_OPCODES, "recv-done"})
+_NEXT_ATTRIBUTE = re.compile(r", (?=[a-z_-]++=)")
+_CALLEES = frozenset(CALLEE_ATTRIBUTES)
 _LONGEST_SHARED_CONSTANT = 200
 
 Key = TypeVar("Key")
@@ -45,115 +50,141 @@ class _Memo(dict[Key, Value], Generic[Key, Value]):
         return value
 
 
-class _Tail(NamedTuple):
-    """All that follows an instruction's operands."""
-
-    attrs: Attrs
-    metadata: str
-    calls: bool
+# Plain tuples, which unpack faster than named ones.
+_Head = tuple[Shape, str, int, "_Memo[str, Attrs | None] | None"]
+"""Shape, opcode, the opcode's length and, for a parameter or constant, its attributes by text."""
+_Tail = tuple[Attrs, str, bool]
+"""Attributes, metadata and whether the attributes name a computation."""
 
 
 class LineReader:
-    """Holds what has been read so far in one module."""
+    """Holds the pieces that one module has shown so far. None stands for a piece that is not plain."""
 
     def __init__(self) -> None:
-        self._shapes = _Memo[str, Shape | None](lambda text: read_whole(read_shape, text))
-        self._lists = _Memo(_read_list)
+        self.shapes = _Memo(self._read_shape)
+        self._heads = _Memo(self._read_head)
         self._tails = _Memo(self._read_tail)
-        self._inline = _Memo(_read_inline)
+        self._lists = _Memo(self._read_list)
+        self._attributes = _Memo(_read_attribute)
 
     def read(self, body: Body) -> None:
         """Read instructions for as long as they are plain."""
-        scanner, computation, ids, module = body.scanner, body.computation, body.ids, body.module
-        text, pos = scanner.text, scanner.pos
-        match = _LINE.match(text, pos)
-        if match is None:
+        scanner, computation, ids = body.scanner, body.computation, body.ids
+        text, pos, id = scanner.text, scanner.pos, body.module.next_id
+        if text.find("\n", scanner.last_end, pos) < 0:
             return
         line, column, _ = scanner.span(pos)
-        before_line = pos - column
-        shapes, tails, new = self._shapes, self._tails, tuple.__new__
-        while match:
-            root, name, shape_text, opcode, inside, tail_text, _ = match.groups()
-            shape, tail = shapes[shape_text], tails[tail_text]
-            if not (shape and tail) or name in ids or opcode in _REWRITTEN:
+        line_break = pos - column
+        heads, tails, find, put = self._heads, self._tails, ids.__getitem__, computation.put
+        new = tuple.__new__  # several times faster than a named tuple's own constructor
+        while match := _LINE.match(text, pos):
+            root, name, head_text, inside, tail_text, _ = match.groups()
+            head, tail = heads[head_text], tails[tail_text]
+            if head is None or tail is None or name in ids or (root and computation.root_id >= 0):
                 break
+            shape, opcode, length, inlines = head
             attrs, metadata, calls = tail
             operands: tuple[int, ...] | None = ()
-            if opcode in ("parameter", "constant"):
-                inline = self._inline[opcode, shape, inside]
-                if inline is None:
+            if inlines is not None:
+                if (inline := inlines[inside]) is None:
                     break
                 attrs = {**attrs, **inline} if attrs else inline
+            elif "[" in inside or "/" in inside:
+                if (operands := self._annotated_operands(body, inside)) is None:
+                    break
             elif inside:
                 try:
-                    operands = tuple([ids[each] for each in inside.replace("%", "").split(", ")])
+                    operands = tuple(map(find, inside.replace("%", "").split(", ")))
                 except KeyError:
-                    operands = self._annotated_operands(body, inside)
-            if operands is None or (root and computation.root_id >= 0):
-                break
-            id = ids[name] = module.fresh_id()
+                    break
+            span = new(Span, (line, match.end(3) - length - line_break, length))
+            instruction = new(Instruction, (id, name, opcode, shape, operands, attrs, metadata, span))
+            put(instruction)
+            ids[name] = id
             if root:
                 computation.root_id = id
-            # Named tuples are made several times faster this way than by their constructors.
-            span = new(Span, (line, match.start(4) - before_line, len(opcode)))
-            fields = (id, name, intern(opcode), shape, operands, attrs, metadata, span)
-            instruction = new(Instruction, fields)
-            computation.put(instruction)
             if calls:
                 body.callers.append(instruction)
-            line, before_line, pos = line + 1, match.start(7), match.end()
-            match = _LINE.match(text, pos)
-        scanner.advance(pos)
+            id += 1
+            line += 1
+            line_break, pos = match.start(6), match.end()
+        if id > body.module.next_id:
+            body.module.next_id = id
+            scanner.jump(pos, line, line_break + 1)
 
     def _annotated_operands(self, body: Body, inside: str) -> tuple[int, ...] | None:
         """Operands that come with their shapes, or with `/*index=5*/` comments."""
-        if inside[0] == "(":
-            pieces = [inside]
-        else:
-            pieces = (_INDEX_COMMENT.sub("", inside) if "/" in inside else inside).split(", ")
         found = []
-        for piece in pieces:
+        for piece in [inside] if inside[0] == "(" else _split(inside):
             shape_text, _, name = piece.rpartition(" ")
             id = body.ids.get(name.removeprefix("%"))
             if id is None:
                 return None
             if shape_text:
-                shape = self._shapes[shape_text]
-                if not (shape and agrees(shape, body.computation[id].shape)):
+                shape, actual = self.shapes[shape_text], body.computation[id].shape
+                if shape is not actual and not (shape and agrees(shape, actual)):
                     return None
             found.append(id)
         return tuple(found)
 
+    def _read_shape(self, text: str) -> Shape | None:
+        if "\n" in text:
+            return None
+        if text.rfind("(") == 0 and text[-1] == ")" and len(text) > 2:
+            elements = [self.shapes[each] for each in _split(text[1:-1])]
+            if None not in elements:
+                return tuple_shape(filter(None, elements))
+        return read_whole(read_shape, text)
+
+    def _read_head(self, text: str) -> _Head | None:
+        shape_text, _, opcode = text.rpartition(" ")
+        shape = self.shapes[shape_text]
+        if shape is None or opcode in REWRITTEN_OPCODES or not _OPCODE.fullmatch(opcode):
+            return None
+        inlines = _Memo(partial(_read_inline, opcode, shape)) if opcode in INLINE_OPCODES else None
+        return shape, intern(opcode), len(opcode), inlines
+
     def _read_tail(self, text: str) -> _Tail | None:
         """Metadata differs from line to line, so it is cut out to let the rest repeat."""
-        head, marker, rest = text.rstrip().partition(", metadata={")
-        metadata = ""
-        if marker:
-            match = _METADATA.match(rest)
-            if match is None:
-                return None
-            metadata, rest = match[1], rest[match.end() :]
-        first, second = self._lists[head], self._lists[rest]
-        if not (first and second) or not first.attrs.keys().isdisjoint(second.attrs):
+        before, marker, after = text.rstrip().partition(", metadata={")
+        first = self._lists[before]
+        if first is None or not marker:
+            return first
+        match = _METADATA.match(after)
+        if match is None:
             return None
-        attrs = {**first.attrs, **second.attrs} if second.attrs else first.attrs
-        return _Tail(attrs, metadata, first.calls or second.calls)
+        if after := after[match.end() + 1 :]:
+            first = self._lists[before + after]
+        return first and (first[0], match[0], first[2])
+
+    def _read_list(self, text: str) -> _Tail | None:
+        if not text:
+            return NO_ATTRS, "", False
+        nothing, *pieces = _NEXT_ATTRIBUTE.split(text)
+        attrs = dict(filter(None, map(self._attributes.__getitem__, pieces)))
+        if nothing or len(attrs) < len(pieces):  # a comma inside a value, or a key given twice
+            attrs = read_whole(partial(read_attributes, readers=INSTRUCTION_READERS), text) or {}
+        if not attrs or CONTROL_PREDECESSORS in attrs or "metadata" in attrs:
+            return None
+        return attrs, "", not _CALLEES.isdisjoint(attrs)
 
 
-def _read_list(text: str) -> _Tail | None:
-    attrs = read_whole(lambda scanner: read_attributes(scanner, INSTRUCTION_READERS), text)
-    if attrs is None or CONTROL_PREDECESSORS in attrs or "metadata" in attrs:
-        return None
-    return _Tail(attrs or NO_ATTRS, "", not attrs.keys().isdisjoint(CALLEE_ATTRIBUTES))
+def _split(text: str) -> list[str]:
+    return (_INDEX_COMMENT.sub("", text) if "/" in text else text).split(", ")
 
 
-def _read_inline(key: tuple[str, Shape, str]) -> Attrs | None:
-    opcode, shape, text = key
+def _read_attribute(text: str) -> tuple[str, Any] | None:
+    key, _, written = text.partition("=")
+    value = read_whole(reader_for(key, INSTRUCTION_READERS), written)
+    return None if value is None else (intern(key), value)
+
+
+def _read_inline(opcode: str, shape: Shape, text: str) -> Attrs | None:
     if opcode == "parameter":
         plain = text.isascii() and text.isdigit() and len(text) < 10
         return {"number": int(text)} if plain else None
-    if len(text) > _LONGEST_SHARED_CONSTANT or shape.nbytes > 16 * len(text):
+    if len(text) > _LONGEST_SHARED_CONSTANT or shape.nbytes > 16 * len(text) or "\n" in text:
         return None
-    literal = read_whole(lambda scanner: read_literal(scanner, shape), text)
+    literal = read_whole(partial(read_literal, shape=shape), text)
     # Two elided constants may differ, so they must not share one Literal.
     return {"value": literal} if literal and literal.arrays is not None else None

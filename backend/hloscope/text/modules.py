@@ -3,7 +3,7 @@
 import re
 
 from hloscope.errors import HloError, MalformedHlo, Source
-from hloscope.ir import Computation, Module
+from hloscope.ir import Computation, Module, Shape
 from hloscope.ir.attribute_text import legal_name, unquoted
 from hloscope.ir.metadata import TABLE_NAMES, StackFrames
 from hloscope.ir.traversal import post_order
@@ -28,7 +28,7 @@ _MODULE_NAME = re.compile(MODULE_NAME)
 _ENTRY = re.compile(r"ENTRY(?![\w.-])")
 _TABLE = re.compile(rf"(?:{'|'.join(TABLE_NAMES)})(?![\w.-])")
 _ROW = re.compile(rf"[0-9]++{GAP}({STRING}|\{{[^{{}}]*+\}})")
-_PARAMETER = re.compile(rf"%?{NAME}{GAP}:?")
+_PLAIN_HEADING = re.compile(rf"(ENTRY )?+%?+({NAME}) \([^>\n]*\) -> ([^{{\n]*) \{{(?=\r?\n)")
 _CLOSING_LINE = re.compile(r"^[ \t]*+\}", re.MULTILINE)
 
 TRUNCATED_HINT = (
@@ -112,35 +112,49 @@ class ModuleReader:
     def _read_computation(self) -> None:
         """`ENTRY? name signature? { instructions }, key=value, ...`"""
         scanner, module = self.scanner, self.module
-        if scanner.peek(_HEADER):
-            hint = "`hloscope.load` and the page take files that hold several modules."
-            raise scanner.error("a second module starts here", scanner.pos, hint)
-        entry = scanner.take(_ENTRY)
         start = scanner.pos
-        name = scanner.name("a computation, such as `ENTRY main { ... }`")
+        is_entry, name, promised = self._read_plain_heading() or self._read_heading()
         if name in self._bodies:
             raise scanner.error(f"the computation `{name}` is defined twice", start)
-        if entry and module.entry_name:
+        if is_entry and module.entry_name:
             hint = f"`{module.entry_name}` is the first."
-            raise scanner.error("a module has only one ENTRY", entry.start(), hint)
-        promised = None
-        if scanner.sees("("):
-            scanner.items("()", _read_parameter)
-            scanner.expect("->", "before the shape of the computation's result")
-            promised = read_shape(scanner)
+            raise scanner.error("a module has only one ENTRY", start, hint)
         computation = self._read_body(name)
         root = computation.root
         if promised and not agrees(promised, root.shape):
             message = f"`{name}` is declared to give {promised}, but its root is {root.shape}"
             raise MalformedHlo(message, root.span, "The declaration may be left out.")
-        attrs = read_attributes(scanner, COMPUTATION_READERS)
-        computation.thread = unquoted(attrs.pop("execution_thread", '""'))
-        if entry:
+        if scanner.sees(","):
+            attrs = read_attributes(scanner, COMPUTATION_READERS)
+            computation.thread = unquoted(attrs.pop("execution_thread", '""'))
+        if is_entry:
             module.entry_name = name
+
+    def _read_plain_heading(self) -> tuple[bool, str, Shape | None] | None:
+        plain = self.scanner.peek(_PLAIN_HEADING)
+        if plain and (promised := self._lines.shapes[plain[3]]):
+            self.scanner.advance(plain.end())
+            return bool(plain[1]), plain[2], promised
+        return None
+
+    def _read_heading(self) -> tuple[bool, str, Shape | None]:
+        """Whether it is the entry, its name, and the result that its signature promises."""
+        scanner = self.scanner
+        if scanner.peek(_HEADER):
+            hint = "`hloscope.load` and the page take files that hold several modules."
+            raise scanner.error("a second module starts here", scanner.pos, hint)
+        is_entry = bool(scanner.take(_ENTRY))
+        name = scanner.name("a computation, such as `ENTRY main { ... }`")
+        promised = None
+        if scanner.sees("("):
+            scanner.group()  # as in XLA, only the `parameter` instructions count
+            scanner.expect("->", "before the shape of the computation's result")
+            promised = read_shape(scanner)
+        scanner.expect("{", f"before the instructions of `{name}`")
+        return is_entry, name, promised
 
     def _read_body(self, name: str) -> Computation:
         scanner = self.scanner
-        scanner.expect("{", f"before the instructions of `{name}`" if name else "")
         if scanner.sees("}"):
             raise scanner.error("a computation needs at least one instruction", scanner.pos)
         body = Body(self.module, scanner, self._readers, name)
@@ -154,7 +168,7 @@ class ModuleReader:
 
     def _read_callee(self, scanner: Scanner) -> str:
         """A computation's name, or its instructions in braces."""
-        if not scanner.sees("{"):
+        if not scanner.accept("{"):
             return scanner.name("a computation's name")
         with scanner.nesting("computations"):
             return self._read_body("").name
@@ -208,8 +222,3 @@ class ModuleReader:
         return MalformedHlo(
             f"the module looks truncated: {error.message}", error.span, TRUNCATED_HINT
         )
-
-
-def _read_parameter(scanner: Scanner) -> None:
-    scanner.require(_PARAMETER, "a parameter, such as `x: f32[2]`")
-    read_shape(scanner)

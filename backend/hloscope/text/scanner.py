@@ -25,6 +25,7 @@ STRING = r'"[^"\\]*+(?:\\(?s:.)[^"\\]*+)*+"'
 SINGLE_QUOTED = r"'(?:[^'\\\n]++|\\.)*+'"
 
 _GAP = re.compile(GAP)
+_NEVER_IN_GAPS = frozenset(["", *map(chr, range(33, 127))]) - {"/"}
 _NAME = re.compile(rf"%?({NAME})")
 _INTEGER = re.compile(rf"{INTEGER}(?![\w.])")
 _STRING = re.compile(f"{STRING}|{SINGLE_QUOTED}")
@@ -34,6 +35,7 @@ _BRACKETS = {
     opener: re.compile(rf"""{STRING}|{SINGLE_QUOTED}|{COMMENT}|"|/\*|\{opener}|\{closer}""")
     for opener, closer in _CLOSER.items()
 }
+_SIMPLE_GROUP = re.compile(r"""\{[^{}"'/]*+\}|\[[^\[\]"'/]*+\]|\([^()"'/]*+\)""")
 _JSON_BRACES = re.compile(rf'{STRING}|["{{}}]')
 
 
@@ -58,8 +60,15 @@ class Scanner:
     def advance(self, end: int) -> None:
         """Move on to the first token from `end` on."""
         self.last_end = end
-        gap = _GAP.match(self.text, end)
-        self.pos = gap.end() if gap else end
+        if self.text[end : end + 1] in _NEVER_IN_GAPS:
+            self.pos = end
+        elif gap := _GAP.match(self.text, end):
+            self.pos = gap.end()
+
+    def jump(self, pos: int, line: int, line_start: int) -> None:
+        """Move on to the first token of a line, for a caller that has counted the lines."""
+        self.pos = self._counted = pos
+        self._line, self._line_start, self.last_end = line, line_start, line_start - 1
 
     def sees(self, token: str) -> bool:
         return self.text.startswith(token, self.pos)
@@ -110,6 +119,8 @@ class Scanner:
     def group(self, json: bool = False) -> str:
         """The text from the bracket at the cursor to its partner. JSON has no comments."""
         start, opener, depth = self.pos, self.text[self.pos], 0
+        if self.take(_SIMPLE_GROUP):
+            return self.since(start)
         for match in (_JSON_BRACES if json else _BRACKETS[opener]).finditer(self.text, start):
             token = match[0]
             if token in ('"', "/*"):

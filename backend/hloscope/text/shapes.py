@@ -78,10 +78,12 @@ def _read_layout(scanner: Scanner, rank: int) -> Layout:
     while not (scanner.sees(":") or scanner.sees("}")):
         order.append(scanner.integer())
         scanner.accept(",")
+    suffix = _read_suffix(scanner) if scanner.accept(":") else ""
+    if not order and "S(" in suffix:  # only the memory space is given: the order is open
+        order = list(row_major(rank).minor_to_major)
     if len(order) != rank:
         message = f"the layout orders {len(order)} dimensions, but the shape has {rank}"
         raise scanner.error(message, start)
-    suffix = _read_suffix(scanner) if scanner.accept(":") else ""
     scanner.expect("}", "after the layout")
     return Layout(tuple(order), suffix)
 
