@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from hloscope.ir.attributes import CALLEE_ATTRIBUTES, Literal
 from hloscope.ir.computation import Computation
+from hloscope.ir.instruction import Instruction
 
 if TYPE_CHECKING:
     from hloscope.ir.module import Module
@@ -19,15 +20,25 @@ def digest(*parts: object) -> str:
 
 
 def fingerprint(module: Module) -> str:
-    return digest(sorted(module.attrs.items()), computation_fingerprints(module)[module.entry_name])
+    # The signature binds whether or not the header spells it out.
+    header = {**module.attrs, "entry_computation_layout": module.signature}
+    return digest(sorted(header.items()), computation_fingerprints(module)[module.entry_name])
 
 
-def computation_fingerprints(module: Module) -> dict[str, str]:
-    """By name, a hash of each reachable computation together with all that it calls."""
+def computation_fingerprints(
+    module: Module, callees_first: Iterable[Computation] | None = None
+) -> dict[str, str]:
+    """By name, a hash of each computation with all that it calls; by default the reachable ones."""
     hashes: dict[str, str] = {}
-    for computation in module.reachable():
+    for computation in module.reachable() if callees_first is None else callees_first:
         hashes[computation.name] = _hash_computation(computation, hashes)
     return hashes
+
+
+def canonical_attrs(instruction: Instruction, callees: Mapping[str, str]) -> Hashable:
+    """The attributes in a fixed order, with constants and callees replaced by their hashes."""
+    attrs = instruction.attrs
+    return tuple([(key, _canonical(key, attrs[key], callees)) for key in sorted(attrs)])
 
 
 def _hash_computation(computation: Computation, callees: Mapping[str, str]) -> str:
@@ -38,7 +49,7 @@ def _hash_computation(computation: Computation, callees: Mapping[str, str]) -> s
             each.shape,
             [position[id] for id in each.operands],
             [position[before.id] for before in computation.control_predecessors(each)],
-            [(key, _canonical(key, each.attrs[key], callees)) for key in sorted(each.attrs)],
+            canonical_attrs(each, callees),
         )
         for each in computation.instructions
     ]
@@ -47,7 +58,9 @@ def _hash_computation(computation: Computation, callees: Mapping[str, str]) -> s
 
 def _canonical(key: str, value: Any, callees: Mapping[str, str]) -> object:
     if isinstance(value, Literal):
-        return value.key and [hashlib.blake2b(data).hexdigest() for data in value.key]
+        data = value.key
+        return data and tuple([hashlib.blake2b(array).hexdigest() for array in data])
     if key in CALLEE_ATTRIBUTES:
-        return [callees.get(name, name) for name in ([value] if isinstance(value, str) else value)]
+        names = [value] if isinstance(value, str) else value
+        return tuple([callees.get(name, name) for name in names])
     return value

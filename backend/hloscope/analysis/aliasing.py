@@ -1,0 +1,127 @@
+"""Which array each instruction points to, and which arrays must or may share memory."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from hloscope.analysis.control_flow import regions
+from hloscope.analysis.trees import Tree, leaf_at, leaves, subtree, tree_of
+from hloscope.errors import MalformedHlo
+from hloscope.ir import Computation, Instruction, Module, Shape, ShapeIndex
+
+ALIASES = frozenset({"tuple", "get-tuple-element", "bitcast", "opt-barrier"})
+"""Ops that read and write nothing: they give another name to their operands' memory."""
+
+
+class Value(NamedTuple):
+    """An array as it is written once: by a kernel, a loop or a branch, or before the start."""
+
+    instruction: int
+    shape_index: ShapeIndex
+    size: int  # in bytes
+
+
+class Tie(NamedTuple):
+    """An array of the result that overwrites an array of an operand."""
+
+    output: ShapeIndex
+    operand: int
+    operand_index: ShapeIndex
+
+
+class Aliasing:
+    """Points-to analysis within each region, whose parameter defines values of its own.
+
+    What a loop or a conditional only hands through stays the value that it was given.
+    """
+
+    def __init__(self, module: Module) -> None:
+        self.module = module
+        self.regions = regions(module)
+        self._trees: dict[int, Tree[Value]] = {}
+        self._parameters: dict[str, int] = {}
+        for region in reversed(self.regions):
+            self.update(region.computation)
+
+    def at(self, id: int, index: ShapeIndex = ()) -> Value:
+        return leaf_at(self._trees[id], index)
+
+    def values(self, id: int, index: ShapeIndex = ()) -> Iterator[tuple[ShapeIndex, Value]]:
+        return leaves(subtree(self._trees[id], index))
+
+    def parameter(self, name: str) -> int:
+        """The id of the one parameter of a loop's or a conditional's computation."""
+        return self._parameters[name]
+
+    def update(self, computation: Computation) -> None:
+        """Analyse a region, or do so again after edits."""
+        trees = self._trees
+        for each in computation.post_order():
+            if each.opcode == "tuple":
+                trees[each.id] = [trees[id] for id in each.operands]
+            elif each.opcode == "get-tuple-element":
+                trees[each.id] = subtree(trees[each.operands[0]], (each.attrs["index"],))
+            elif each.opcode in ALIASES:
+                trees[each.id] = trees[each.operands[0]]
+            else:
+                trees[each.id] = self._defined_by(each)
+                if each.opcode == "parameter":
+                    self._parameters[computation.name] = each.id
+
+    def ties(self, instruction: Instruction) -> list[Tie]:
+        """The updates in place that `instruction` cannot do without."""
+        if instruction.opcode == "while":
+            state = self.values(instruction.id)
+            own = [index for index, value in state if value.instruction == instruction.id]
+            return [Tie(index, 0, index) for index in own]
+        if instruction.opcode in ("dynamic-update-slice", "scatter"):
+            results = enumerate(instruction.shape.leaves())
+            return [Tie(index, position, ()) for position, (index, _) in results]
+        return [
+            Tie((*alias.output, *index), alias.operand, (*alias.operand_index, *index))
+            for alias in instruction.attrs.get("output_to_operand_aliasing", ())
+            for index, _ in instruction.shape.at(alias.output).leaves()
+        ]
+
+    def donations(self) -> dict[ShapeIndex, Value]:
+        """For arrays of the module's result, the parameter that `input_output_alias` gives them."""
+        entry, found = self.module.entry, {}
+        unclaimed = [dict(self.values(each.id)) for each in entry.parameters]
+        results = dict(self.values(entry.root_id))
+        for alias in self.module.attrs.get("input_output_alias", ()):
+            arrays = unclaimed[alias.operand] if 0 <= alias.operand < len(unclaimed) else {}
+            given, result = arrays.pop(alias.operand_index, None), results.pop(alias.output, None)
+            if given is None or result is None or given.size != result.size:
+                raise MalformedHlo(
+                    f"input_output_alias cannot put result {list(alias.output)} "
+                    f"in array {list(alias.operand_index)} of parameter {alias.operand}",
+                    entry.root.span,
+                    hint="Each entry needs two arrays of equal size that no other entry names.",
+                )
+            found[alias.output] = given
+        return found
+
+    def _defined_by(self, each: Instruction) -> "Tree[Value]":
+        if not each.shape.is_tuple and not each.callees:
+            return Value(each.id, (), each.shape.nbytes)
+
+        def leaf(index: ShapeIndex, array: Shape) -> Value:
+            return self._handed_through(each, index) or Value(each.id, index, array.nbytes)
+
+        return tree_of(each.shape, leaf)
+
+    def _handed_through(self, each: Instruction, index: ShapeIndex) -> Value | None:
+        if each.opcode == "while":
+            source = self._source(each.attrs["body"], index)
+            return self.at(each.operands[0], index) if source == index else None
+        if each.opcode != "conditional":
+            return None
+        given = set()
+        for name, operand in zip(each.callees, each.operands[1:], strict=True):
+            source = self._source(name, index)
+            given.add(None if source is None else self.at(operand, source))
+        return given.pop() if len(given) == 1 else None
+
+    def _source(self, name: str, index: ShapeIndex) -> ShapeIndex | None:
+        """Where an array of a computation's result stands in its parameter, if it is unchanged."""
+        value = self.at(self.module.computations[name].root_id, index)
+        return value.shape_index if value.instruction == self._parameters[name] else None

@@ -1,0 +1,108 @@
+"""When each piece of memory is in use, over one flat schedule of all regions."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from hloscope.analysis.aliasing import ALIASES, Aliasing, Value
+from hloscope.analysis.control_flow import CONTROL_FLOW
+from hloscope.ir import Computation, Instruction
+
+
+@dataclass(eq=False, slots=True)
+class Buffer:
+    """Values that must lie in one place, such as all states of one loop element."""
+
+    values: list[Value]  # in the order of the schedule
+    size: int
+    start: int
+    end: int  # the last moment of use, itself included
+
+
+class Moment(NamedTuple):
+    """One place in the flat schedule. A loop or a conditional has one before its regions'."""
+
+    computation: str
+    instruction: Instruction
+
+
+class Liveness:
+    """Takes the order of each computation as its schedule."""
+
+    def __init__(self, aliasing: Aliasing) -> None:
+        self.aliasing = aliasing
+        self.schedule: list[Moment] = []
+        self._starts: dict[Value, int] = {}
+        self._ends: dict[Value, int] = {}
+        self._links: dict[Value, Value] = {}
+        self._walk()
+        self._join_donations()
+        by_leader: dict[Value, Buffer] = {}
+        self.buffer_of: dict[Value, Buffer] = {}
+        for value, start in self._starts.items():
+            buffer = by_leader.setdefault(self._leader(value), Buffer([], 0, start, start))
+            buffer.values.append(value)
+            buffer.size = max(buffer.size, value.size)
+            buffer.end = max(buffer.end, self._ends[value])
+            self.buffer_of[value] = buffer
+        self.buffers = list(by_leader.values())
+
+    def _walk(self) -> None:
+        stack = [self._run(self.aliasing.module.entry)]
+        while stack:
+            if (callee := next(stack[-1], None)) is None:
+                stack.pop()
+            else:
+                stack.append(self._run(callee))
+
+    def _run(self, computation: Computation) -> Iterator[Computation]:
+        """Schedule one region, pausing wherever the regions of a callee come in between."""
+        aliasing = self.aliasing
+        for each in computation.instructions:
+            self.schedule.append(Moment(computation.name, each))
+            if each.opcode in ALIASES:
+                continue
+            for _, value in aliasing.values(each.id):
+                self._starts.setdefault(value, len(self.schedule) - 1)
+            if each.opcode in CONTROL_FLOW:
+                yield from (aliasing.module.computations[name] for name in each.callees)
+                self._join_callees(each)
+            for tie in aliasing.ties(each):
+                operand = aliasing.at(each.operands[tie.operand], tie.operand_index)
+                self._join(aliasing.at(each.id, tie.output), operand)
+            # A loop's operands and results last as long as anything inside it.
+            for id in (*each.operands, each.id):
+                self._use(id)
+        self._use(computation.root_id)
+
+    def _use(self, id: int) -> None:
+        for _, value in self.aliasing.values(id):
+            self._ends[value] = len(self.schedule) - 1
+
+    def _join_callees(self, caller: Instruction) -> None:
+        aliasing, is_loop = self.aliasing, caller.opcode == "while"
+        for branch, name in enumerate(caller.callees):
+            operand = caller.operands[0 if is_loop else branch + 1]
+            pairs = [(operand, aliasing.parameter(name))]
+            if not (is_loop and branch == 0):
+                pairs.append((caller.id, aliasing.module.computations[name].root_id))
+            for outer, inner in pairs:
+                for index, value in aliasing.values(outer):
+                    self._join(value, aliasing.at(inner, index))
+
+    def _join_donations(self) -> None:
+        aliasing, entry = self.aliasing, self.aliasing.module.entry
+        for index, parameter in aliasing.donations().items():
+            self._join(aliasing.at(entry.root_id, index), parameter)
+
+    def _join(self, a: Value, b: Value) -> None:
+        # Copy insertion leaves empty arrays and tokens alone, so nothing keeps them apart.
+        if a.size:
+            self._links[self._leader(a)] = self._leader(b)
+
+    def _leader(self, value: Value) -> Value:
+        links = self._links
+        while (parent := links.get(value, value)) != value:
+            links[value] = links.get(parent, parent)
+            value = parent
+        return value

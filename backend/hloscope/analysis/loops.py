@@ -1,0 +1,142 @@
+"""How often loops run."""
+
+from typing import NamedTuple
+
+from hloscope.analysis.control_flow import Region
+from hloscope.ir import Computation, Instruction, Module, ShapeIndex
+from hloscope.ops.numerics import integer_range
+
+_MIRRORED = {"LT": "GT", "LE": "GE", "GT": "LT", "GE": "LE", "NE": "NE"}
+
+
+class _Place(NamedTuple):
+    """An array within an instruction's result, perhaps inside fusions."""
+
+    computation: Computation
+    instruction: Instruction
+    shape_index: ShapeIndex = ()
+    caller: "_Place | None" = None
+
+    def operand(self, position: int, index: ShapeIndex = ()) -> "_Place":
+        operand = self.computation[self.instruction.operands[position]]
+        return _Place(self.computation, operand, index, self.caller)
+
+
+class _Term(NamedTuple):
+    """An integer of the loop's state plus `offset`, or with None just `offset`."""
+
+    state: ShapeIndex | None
+    offset: int
+
+
+def trip_count(module: Module, computation: Computation, loop: Instruction) -> int | None:
+    """Exactly how often the body runs, before or after fusion; None where only a run can tell.
+
+    It is known where the condition compares two integers that start at constants and move by
+    constants, and neither wraps around.
+    """
+    condition, body = (module.computations[name] for name in loop.callees)
+    test = _source(module, _Place(condition, condition.root))
+    if _constant(test) == 0:
+        return 0
+    direction = test.instruction.attrs.get("direction")
+    if test.instruction.opcode != "compare" or direction not in _MIRRORED:
+        return None
+    dtype = test.operand(0).instruction.shape.dtype
+    if not dtype.is_integer:
+        return None
+
+    def progression(side: _Place) -> tuple[int, int] | None:
+        """The value at the first test, and what each trip adds."""
+        term = _term(module, side)
+        if term is None or term.state is None:
+            return term and (term.offset, 0)
+        start = _term(module, _Place(computation, loop).operand(0, term.state))
+        step = _term(module, _Place(body, body.root, term.state))
+        if start is None or start.state is not None or step is None or step.state != term.state:
+            return None
+        return start.offset + term.offset, step.offset
+
+    left, right = progression(test.operand(0)), progression(test.operand(1))
+    if left is None or right is None:
+        return None
+    trips = _trips(left[0] - right[0], left[1] - right[1], direction)
+    low, high = integer_range(dtype)
+    if trips is None:
+        return None
+    ends = [first + step * count for first, step in (left, right) for count in (0, trips)]
+    return trips if all(low <= value <= high for value in ends) else None
+
+
+def executions(module: Module, regions: list[Region], unknown: int | None = None) -> dict[str, int]:
+    """By name, how often at most one run executes each region.
+
+    A loop whose count is not known counts as `unknown` trips or, with None, is left out.
+    """
+    counts = {module.entry_name: 1}
+    for region in regions:
+        if region.parent is None or region.caller is None or region.parent.name not in counts:
+            continue
+        trips = 1 if region.is_branch else trip_count(module, region.parent, region.caller)
+        if (trips := unknown if trips is None else trips) is not None:
+            tests = not (region.is_branch or region.is_body)
+            counts[region.computation.name] = counts[region.parent.name] * (trips + tests)
+    return counts
+
+
+def _trips(gap: int, step: int, direction: str) -> int | None:
+    """For how many n from 0 on `gap + n * step` stands in `direction` to zero, without a break."""
+    if direction in ("GT", "GE"):
+        gap, step, direction = -gap, -step, _MIRRORED[direction]
+    if direction == "NE":
+        meets = step != 0 and gap % step == 0 and -gap // step > 0
+        return 0 if gap == 0 else -gap // step if meets else None
+    gap -= direction == "LE"
+    return 0 if gap >= 0 else -(gap // step) if step > 0 else None
+
+
+def _term(module: Module, place: _Place) -> _Term | None:
+    offset = 0
+    while True:
+        place = _source(module, place)
+        opcode = place.instruction.opcode
+        if opcode == "parameter":
+            return _Term(place.shape_index, offset)
+        if (value := _constant(place)) is not None:
+            return _Term(None, offset + value)
+        if opcode not in ("add", "subtract"):
+            return None
+        left, right = (_constant(_source(module, place.operand(side))) for side in (0, 1))
+        if right is not None:
+            place, offset = place.operand(0), offset + (right if opcode == "add" else -right)
+        elif left is not None and opcode == "add":
+            place, offset = place.operand(1), offset + left
+        else:
+            return None
+
+
+def _constant(place: _Place) -> int | None:
+    each = place.instruction
+    if each.opcode != "constant" or each.shape.is_tuple or each.shape.dims:
+        return None
+    arrays, dtype = each.attrs["value"].arrays, each.shape.dtype
+    return int(arrays[0]) if arrays and not (dtype.is_float or dtype.is_complex) else None
+
+
+def _source(module: Module, place: _Place) -> _Place:
+    """Look through tuples, copies and the walls of fusions."""
+    while True:
+        each, index = place.instruction, place.shape_index
+        if each.opcode == "get-tuple-element":
+            place = place.operand(0, (each.attrs["index"], *index))
+        elif each.opcode == "tuple":
+            place = place.operand(index[0], index[1:])
+        elif each.opcode in ("copy", "opt-barrier"):
+            place = place.operand(0, index)
+        elif each.opcode in ("fusion", "call") and each.callees[0] in module.computations:
+            callee = module.computations[each.callees[0]]
+            place = _Place(callee, callee.root, index, place)
+        elif each.opcode == "parameter" and place.caller:
+            place = place.caller.operand(each.attrs["number"], index)
+        else:
+            return place

@@ -1,0 +1,38 @@
+"""Something for each array of a nested tuple. Taking an element costs nothing."""
+
+from collections.abc import Callable, Iterator
+from typing import TypeAlias, TypeVar
+
+from hloscope.ir import Shape, ShapeIndex
+
+Leaf = TypeVar("Leaf")
+Tree: TypeAlias = "Leaf | list[Tree[Leaf]]"
+
+
+def tree_of(
+    shape: Shape, make: Callable[[ShapeIndex, Shape], Leaf], prefix: ShapeIndex = ()
+) -> "Tree[Leaf]":
+    if not shape.is_tuple:
+        return make(prefix, shape)
+    return [tree_of(part, make, (*prefix, place)) for place, part in enumerate(shape.elements)]
+
+
+def subtree(tree: "Tree[Leaf]", index: ShapeIndex) -> "Tree[Leaf]":
+    for position in index:
+        assert isinstance(tree, list)
+        tree = tree[position]
+    return tree
+
+
+def leaf_at(tree: "Tree[Leaf]", index: ShapeIndex = ()) -> Leaf:
+    found = subtree(tree, index)
+    assert not isinstance(found, list)
+    return found
+
+
+def leaves(tree: "Tree[Leaf]", prefix: ShapeIndex = ()) -> Iterator[tuple[ShapeIndex, Leaf]]:
+    if isinstance(tree, list):
+        for position, part in enumerate(tree):
+            yield from leaves(part, (*prefix, position))
+    else:
+        yield prefix, tree

@@ -1,0 +1,67 @@
+"""Restating a bitcast, whose meaning hangs on two layouts, in ops that hang on none."""
+
+from hloscope.ir import Computation, DType, Instruction, Layout, Shape, array_shape
+from hloscope.ops.conversion import is_tiled
+from hloscope.passes.editing import builder, move_control_edges, replace
+from hloscope.passes.layout.orders import order_of, reshape_is_bitcast
+from hloscope.passes.rewriter import Rewriter
+
+
+def lift_bitcasts(rewriter: Rewriter, computation: Computation) -> None:
+    """What stays a bitcast is flat, or reads tiles or packed bits."""
+    for id in [each.id for each in computation.instructions if each.opcode == "bitcast"]:
+        bitcast = computation[id]
+        (x,) = computation.operands(bitcast)
+        source, target = x.shape, bitcast.shape
+        if is_tiled(source) or is_tiled(target) or source.nbytes != target.nbytes:
+            continue
+        if source.dtype is target.dtype and reshape_is_bitcast(source, target):
+            rewriter.put(computation, bitcast._replace(opcode="reshape"))
+            meaning = "a reshape"
+        elif source.dtype is target.dtype and (order := _as_transpose(source, target)):
+            rewriter.put(
+                computation, bitcast._replace(opcode="transpose").with_attrs(dimensions=order)
+            )
+            meaning = "a transpose"
+        elif max(source.rank, target.rank) > 1:
+            spelled = _spell_out(rewriter, computation, bitcast, x)
+            move_control_edges(rewriter, computation, bitcast, spelled)
+            replace(rewriter, computation, bitcast, spelled)
+            meaning = "a reshape of the elements in memory order"
+        else:
+            continue
+        why = f"{bitcast} reads {source} as {target}, which under any layouts is {meaning}"
+        rewriter.record("lift_bitcast", why, bitcast)
+
+
+def _as_transpose(source: Shape, target: Shape) -> tuple[int, ...] | None:
+    def axes(shape: Shape) -> list[int]:
+        order = order_of(shape)
+        return [*order, *(axis for axis in range(shape.rank) if axis not in order)]
+
+    if [source.dims[axis] for axis in axes(source)] != [target.dims[axis] for axis in axes(target)]:
+        return None
+    return tuple(old for _, old in sorted(zip(axes(target), axes(source), strict=True)))
+
+
+def _spell_out(
+    rewriter: Rewriter, computation: Computation, bitcast: Instruction, x: Instruction
+) -> Instruction:
+    build, target = builder(rewriter, computation, bitcast), bitcast.shape
+    if order_of(x.shape) != tuple(sorted(order_of(x.shape))):
+        in_memory = array_shape(x.shape.dtype, x.shape.physical_dims)
+        x = build.op("transpose", x, shape=in_memory, dimensions=x.shape.layout.major_to_minor)
+    if _converts_elementwise(x.shape.dtype, target.dtype):
+        x = build.bitcast_convert(x, target.dtype)
+    else:
+        flat = build.reshape(x, [x.shape.size])
+        x = build.op("bitcast", flat, shape=array_shape(target.dtype, [target.size]))
+    x = build.op("reshape", x, shape=array_shape(target.dtype, target.physical_dims))
+    places = tuple(map(target.layout.major_to_minor.index, range(target.rank)))
+    plain = target.with_layout(Layout(target.layout.minor_to_major))
+    return build.op("transpose", x, shape=plain, dimensions=places)
+
+
+def _converts_elementwise(source: DType, target: DType) -> bool:
+    numbers = all(dtype.is_integer or dtype.is_float for dtype in (source, target))
+    return source is target or (numbers and source.bits == target.bits >= 8)

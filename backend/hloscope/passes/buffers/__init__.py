@@ -1,0 +1,150 @@
+"""Buffer assignment: an allocation and an offset for every array."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from typing import Literal, NamedTuple
+
+from hloscope.analysis.aliasing import Aliasing
+from hloscope.analysis.liveness import Buffer, Liveness, Moment
+from hloscope.errors import CompilerBug
+from hloscope.ir import Instruction, Module, ShapeIndex
+from hloscope.passes.buffers.arena import pack
+from hloscope.passes.context import Context
+from hloscope.passes.rewriter import Rewriter
+
+Kind = Literal["parameter", "constant", "result", "temp"]
+
+
+class Allocation(NamedTuple):
+    kind: Kind
+    size: int
+    parameter: int | None = None  # its number among the flattened inputs
+    constant: Instruction | None = None
+    donated: bool = False  # a parameter that a result overwrites
+
+
+class Slice(NamedTuple):
+    allocation: int  # a position in `BufferAssignment.allocations`
+    offset: int
+    size: int
+
+
+class LiveRange(NamedTuple):
+    """When a slice holds one buffer. Moments count along `BufferAssignment.schedule`."""
+
+    kind: Kind
+    start: int
+    end: int  # included
+    slice: Slice
+    instructions: tuple[int, ...]  # ids of all that define a value in it, the first one first
+
+
+class Peak(NamedTuple):
+    moment: int
+    bytes: int
+    live: tuple[LiveRange, ...]  # largest first
+
+
+@dataclass(frozen=True)
+class BufferAssignment:
+    allocations: list[Allocation]
+    results: list[Slice]
+    _liveness: Liveness
+    _slices: dict[Buffer, Slice]
+
+    def slice(self, instruction_id: int, shape_index: ShapeIndex = ()) -> Slice:
+        """Where an array lies, for any instruction outside fusions and reducers."""
+        value = self._liveness.aliasing.at(instruction_id, shape_index)
+        return self._slices[self._liveness.buffer_of[value]]
+
+    @property
+    def schedule(self) -> list[Moment]:
+        return self._liveness.schedule
+
+    @property
+    def total_bytes(self) -> int:
+        """What a run allocates: above the peak by the arena's gaps and by results not yet made."""
+        return sum(allocation.size for allocation in self.allocations)
+
+    @cached_property
+    def live_ranges(self) -> list[LiveRange]:
+        """Parameters and constants are there throughout, and results to the end."""
+        ranges, last = [], len(self.schedule) - 1
+        for buffer in self._liveness.buffers:
+            place = self._slices[buffer]
+            kind = self.allocations[place.allocation].kind
+            start = buffer.start if kind in ("temp", "result") else 0
+            ids = tuple(dict.fromkeys(value.instruction for value in buffer.values))
+            ranges.append(
+                LiveRange(kind, start, buffer.end if kind == "temp" else last, place, ids)
+            )
+        return ranges
+
+    @cached_property
+    def live_bytes(self) -> list[int]:
+        """For each moment of the schedule."""
+        changes = [0] * (len(self.schedule) + 1)
+        for each in self.live_ranges:
+            changes[each.start] += each.slice.size
+            changes[each.end + 1] -= each.slice.size
+        return list(accumulate(changes[:-1]))
+
+    @cached_property
+    def peak(self) -> Peak:
+        moment = self.live_bytes.index(max(self.live_bytes))
+        live = [each for each in self.live_ranges if each.start <= moment <= each.end]
+        live.sort(key=lambda each: -each.slice.size)
+        return Peak(moment, self.live_bytes[moment], tuple(live))
+
+
+def run(rewriter: Rewriter, context: Context) -> None:
+    assignment = assign_buffers(rewriter.module)
+    peak = assignment.peak
+    at = assignment.schedule[peak.moment].instruction
+    why = (
+        f"{len(assignment.live_ranges):,} buffers take {assignment.total_bytes:,} bytes; "
+        f"the most that are live at once, {peak.bytes:,}, are so at {at}"
+    )
+    rewriter.record("assign_buffers", why, at, details=assignment)
+
+
+def assign_buffers(module: Module) -> BufferAssignment:
+    """For a scheduled module that has been through copy insertion."""
+    aliasing = Aliasing(module)
+    liveness = Liveness(aliasing)
+    allocations: list[Allocation] = []
+    slices: dict[Buffer, Slice] = {}
+
+    def allocate(buffer: Buffer, allocation: Allocation) -> Slice:
+        if buffer in slices and buffer.size:
+            culprit = liveness.schedule[buffer.start].instruction
+            raise CompilerBug(f"a {allocation.kind} shares the memory of {culprit}")
+        allocations.append(allocation)
+        place = Slice(len(allocations) - 1, 0, buffer.size)
+        slices.setdefault(buffer, place)
+        return place
+
+    donations = aliasing.donations()
+    donated = set(donations.values())
+    inputs = [value for each in module.entry.parameters for _, value in aliasing.values(each.id)]
+    for number, value in enumerate(inputs):
+        given = Allocation("parameter", value.size, number, donated=value in donated)
+        allocate(liveness.buffer_of[value], given)
+    for _, each in liveness.schedule:
+        if each.opcode == "constant":
+            buffer = liveness.buffer_of[aliasing.at(each.id)]
+            allocate(buffer, Allocation("constant", buffer.size, constant=each))
+    results = [
+        slices[liveness.buffer_of[donations[index]]]
+        if index in donations
+        else allocate(liveness.buffer_of[value], Allocation("result", value.size))
+        for index, value in aliasing.values(module.entry.root_id)
+    ]
+
+    temps = [buffer for buffer in liveness.buffers if buffer not in slices]
+    offsets, size = pack(temps)
+    for buffer, offset in zip(temps, offsets, strict=True):
+        slices[buffer] = Slice(len(allocations), offset, buffer.size)
+    allocations.append(Allocation("temp", size))
+    return BufferAssignment(allocations, results, liveness, slices)

@@ -1,0 +1,52 @@
+"""Common subexpression elimination."""
+
+from collections.abc import Hashable, Mapping
+
+from hloscope.analysis.effects import must_stay
+from hloscope.ir import Computation, Instruction
+from hloscope.ir.fingerprint import canonical_attrs, computation_fingerprints
+from hloscope.passes import editing
+from hloscope.passes.context import Context
+from hloscope.passes.rewriter import Rewriter
+
+# Not maximum and minimum, whose choice between the two zeros follows the order of the operands.
+_COMMUTATIVE = frozenset({"add", "multiply", "and", "or", "xor"})
+
+
+def run(rewriter: Rewriter, context: Context) -> None:
+    module = rewriter.module
+    computations = module.reachable()
+    # JAX gives every reduction a reducer of its own, so callees are compared by what they do.
+    hashes = computation_fingerprints(module, computations[:-1])
+    for computation in computations:
+        _merge_equals(rewriter, computation, hashes)
+    editing.remove_unreachable(rewriter)
+
+
+def _merge_equals(rewriter: Rewriter, computation: Computation, hashes: Mapping[str, str]) -> None:
+    first_of: dict[Hashable, Instruction] = {}
+    for stale in computation.instructions:
+        each = computation[stale.id]
+        first = first_of.setdefault(_key(each, hashes), each)
+        if first is each or must_stay(rewriter.module, each):
+            continue
+        if computation.has_control_edges(each) or computation.has_control_edges(first):
+            why = f"{each} equals {first}, but a control edge orders one of them"
+            rewriter.decline("common_subexpression", why, each, first)
+        else:
+            rewriter.replace_uses(computation, each, first)
+            rewriter.remove(computation, each)
+            why = f"{each} computes what {first} does"
+            rewriter.record("common_subexpression", why, each, first)
+
+
+def _key(each: Instruction, hashes: Mapping[str, str]) -> Hashable:
+    shape, operands = each.shape, each.operands
+    if each.opcode in _COMMUTATIVE:
+        operands = tuple(sorted(operands))
+    # Layouts are still to be chosen, and only a bitcast or a custom call gives them a meaning.
+    by_layout = shape.is_tuple or each.opcode in ("bitcast", "custom-call")
+    result = shape if by_layout else (shape.dtype, shape.dims, shape.dynamic)
+    if each.opcode == "constant":
+        return result, each.attrs["value"]  # two elided constants are never equal
+    return each.opcode, result, operands, canonical_attrs(each, hashes)

@@ -1,0 +1,169 @@
+"""Inlining: afterwards only loops, branches and reducers are computations of their own."""
+
+from hloscope.analysis.control_flow import CONTROL_FLOW
+from hloscope.errors import UnsupportedHlo
+from hloscope.ir import Computation, Instruction, Literal, Module, Shape
+from hloscope.ir.attributes import CALLEE_ATTRIBUTES
+from hloscope.passes import editing
+from hloscope.passes.bitcasts import lift_bitcasts
+from hloscope.passes.context import Context
+from hloscope.passes.rewriter import Rewriter
+
+MAX_INSTRUCTIONS = 2_000_000
+"""Of the flattened module. A few nested calls can multiply a small one past any memory."""
+
+_CALLS = frozenset({"call", "fusion"})
+_STARTS = frozenset({"async-start", "call-start", "fusion-start"})
+_UPDATES = frozenset({"async-update", "call-update", "fusion-update"})
+_DONES = frozenset({"async-done", "call-done", "fusion-done"})
+_FLATTENED = _CALLS | _STARTS | CONTROL_FLOW
+
+
+def run(rewriter: Rewriter, context: Context) -> None:
+    module = rewriter.module
+    reachable = module.reachable()
+    _require_bounded_size(module, reachable)
+    if "entry_computation_layout" not in module.attrs:
+        rewriter.set_header("entry_computation_layout", module.signature)
+        rewriter.record("bind_entry_layouts", "the layouts of the entry's parameters and root bind")
+    for computation in reachable:
+        lift_bitcasts(rewriter, computation)
+        _split_tuple_constants(rewriter, computation)
+
+    # A reducer may have many callers, but a loop's or a branch's buffers are its caller's.
+    taken = {
+        name
+        for computation in reachable
+        for each in computation.instructions
+        if each.opcode not in _FLATTENED
+        for name in each.callees
+    }
+    pending, seen = [module.entry], {module.entry_name}
+    for computation in pending:
+        _inline_all(rewriter, computation)
+        for each in computation.instructions:
+            if each.opcode in CONTROL_FLOW:
+                each = _own_callees(rewriter, computation, each, taken)
+            for name in each.callees:
+                if name not in seen and name in module.computations:
+                    seen.add(name)
+                    pending.append(module.computations[name])
+    editing.remove_unreachable(rewriter)
+
+
+def _require_bounded_size(module: Module, callees_first: list[Computation]) -> None:
+    sizes: dict[str, int] = {}
+    for computation in callees_first:
+        size = len(computation)
+        for each in computation.instructions:
+            if each.opcode in _FLATTENED:
+                size += sum(sizes.get(name, 0) for name in each.callees)
+                if size > MAX_INSTRUCTIONS:
+                    raise UnsupportedHlo(
+                        f"inlining {each} gives more than {MAX_INSTRUCTIONS:,} instructions",
+                        each.span,
+                        hint="Use a loop where one computation is called very many times.",
+                    )
+        sizes[computation.name] = size
+
+
+def _inline_all(rewriter: Rewriter, computation: Computation) -> None:
+    """Outermost calls first, so that each instruction is copied only to where it ends up."""
+    pending = [each for each in computation.instructions if each.opcode in _CALLS | _DONES]
+    for stale in pending:
+        if stale.id not in computation:
+            continue
+        call = start = computation[stale.id]
+        if call.opcode in _DONES:
+            start = computation[call.operands[0]]
+            while start.opcode in _UPDATES:
+                start = computation[start.operands[0]]
+            if start.opcode not in _STARTS:
+                continue
+        callee = rewriter.module.computations.get(next(iter(start.callees), ""))
+        if callee is None:
+            rewriter.decline("inline", f"the module lacks the computation that {call} calls", call)
+        else:
+            added = _inline(rewriter, computation, call, start, callee)
+            pending += [each for each in added if each.opcode in _CALLS | _DONES]
+
+
+def _inline(
+    rewriter: Rewriter,
+    computation: Computation,
+    call: Instruction,
+    start: Instruction,
+    callee: Computation,
+) -> list[Instruction]:
+    """`start` holds the arguments and `call` gives the result; they differ in an async call."""
+    parameters = [parameter.id for parameter in callee.parameters]
+    given = dict(zip(parameters, computation.operands(start), strict=True))
+    twins = editing.copy_into(rewriter, computation, callee, given)
+    root = twins[callee.root_id]
+    added = [twin for id, twin in twins.items() if id not in given]
+    # In a scheduled module, edges around a fusion guard the buffers of an earlier compilation.
+    if not (call.opcode == "fusion" and rewriter.module.attrs.get("is_scheduled")):
+        heir = None if callee.root_id in given else root
+        editing.move_control_edges(rewriter, computation, call, heir)
+    rewriter.replace_uses(computation, call, root)
+    wrapper = call
+    while wrapper.id != computation.root_id and not computation.user_count(wrapper):
+        rewriter.remove(computation, wrapper)
+        if wrapper.id == start.id:
+            break
+        wrapper = computation[wrapper.operands[0]]
+    why = f"{call} is replaced by the {len(added)} instruction(s) of {callee.name}"
+    rewriter.record("inline", why, call)
+    return added
+
+
+def _own_callees(
+    rewriter: Rewriter, computation: Computation, caller: Instruction, taken: set[str]
+) -> Instruction:
+    """Give `caller` its own copy of each computation that has a caller already."""
+
+    def own(name: str) -> str:
+        if name not in taken:
+            taken.add(name)
+            return name
+        source, twin = rewriter.module.computations[name], rewriter.add_computation(name)
+        rewriter.set_root(twin, editing.copy_into(rewriter, twin, source, {})[source.root_id])
+        return twin.name
+
+    for name in caller.callees:
+        if name not in rewriter.module.computations:
+            raise UnsupportedHlo(
+                f"{caller} runs {name}, which the module does not hold",
+                caller.span,
+                hint="Give the whole module, with all of its computations.",
+            )
+    names = {key: caller.attrs[key] for key in CALLEE_ATTRIBUTES if key in caller.attrs}
+    owned = {k: own(v) if isinstance(v, str) else tuple(map(own, v)) for k, v in names.items()}
+    if owned != names:
+        caller = rewriter.put(computation, caller.with_attrs(**owned))
+        why = f"{caller} gets its own copy of a computation that is also called elsewhere"
+        rewriter.record("flatten_call_graph", why, caller)
+    return caller
+
+
+def _split_tuple_constants(rewriter: Rewriter, computation: Computation) -> None:
+    for each in computation.instructions:
+        if each.opcode == "constant" and each.shape.is_tuple:
+            whole = _split(rewriter, computation, each)
+            editing.move_control_edges(rewriter, computation, each, whole)
+            editing.replace(rewriter, computation, each, whole)
+            rewriter.record("split_constant", f"{each} becomes a tuple of array constants", each)
+
+
+def _split(rewriter: Rewriter, computation: Computation, constant: Instruction) -> Instruction:
+    build = editing.builder(rewriter, computation, constant)
+    data = constant.attrs["value"].arrays
+    arrays = iter(data or ())
+
+    def part(shape: Shape) -> Instruction:
+        if shape.is_tuple:
+            return build.op("tuple", *map(part, shape.elements), shape=shape)
+        value = Literal(None) if data is None else Literal.of(next(arrays))
+        return build.op("constant", shape=shape, value=value)
+
+    return part(constant.shape)

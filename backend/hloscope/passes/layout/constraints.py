@@ -1,0 +1,436 @@
+"""What each op asks of layouts."""
+
+from collections.abc import Callable, Iterable
+
+from hloscope.analysis.control_flow import Region
+from hloscope.analysis.gemm import dot_axes
+from hloscope.analysis.loops import executions
+from hloscope.analysis.trees import Tree, leaf_at, leaves, subtree, tree_of
+from hloscope.ir import Instruction, Module, Shape, ShapeIndex, row_major
+from hloscope.ops import ELEMENTWISE
+from hloscope.passes.copies import describe_leaf
+from hloscope.passes.layout.graph import Demand, Node, Use
+from hloscope.passes.layout.orders import Order, long_axes, reshape_groups
+from hloscope.passes.layout.relations import (
+    SAME,
+    MatrixOperand,
+    Relation,
+    Reshaped,
+    SharedAxes,
+    as_matrices,
+)
+
+ASSUMED_TRIPS = 16
+"""For a loop whose count only a run can tell."""
+
+_LONG_REDUCTION = 32  # from here on, the lanes of a warp can share one row
+
+Rule = Callable[["Problem", Instruction], "Tree[Node]"]
+_RULES: dict[str, Rule] = {}
+
+
+def _rule(*opcodes: str) -> Callable[[Rule], Rule]:
+    def register(rule: Rule) -> Rule:
+        _RULES.update(dict.fromkeys(opcodes, rule))
+        return rule
+
+    return register
+
+
+class Problem:
+    """The graph of a whole module. `trees` says which node each instruction's arrays are."""
+
+    def __init__(self, module: Module, regions: list[Region]) -> None:
+        self.module = module
+        self.nodes: list[Node] = []
+        self.uses: list[Use] = []
+        self.trees: dict[int, Tree[Node]] = {}
+        self.channels: dict[tuple[int, int, tuple[int, ...]], Node] = {}
+        self.is_scheduled = bool(module.attrs.get("is_scheduled"))
+        self._signature = module.signature
+        counts = executions(module, regions, ASSUMED_TRIPS)
+        for self.region in regions:
+            self.computation = self.region.computation
+            self._count = max(1, counts[self.computation.name])
+            for each in self.computation.instructions:
+                self.trees[each.id] = _RULES.get(each.opcode, _opaque)(self, each)
+                if self.is_scheduled and each.opcode != "parameter":
+                    self._keep_written(each)
+            self._constrain_root()
+
+    def node(self, instruction: Instruction, dims: tuple[int, ...]) -> Node:
+        self.nodes.append(Node.of(instruction, dims))
+        return self.nodes[-1]
+
+    def fresh(self, instruction: Instruction) -> "Tree[Node]":
+        return tree_of(instruction.shape, lambda _, array: self.node(instruction, array.dims))
+
+    def operand(self, user: Instruction, position: int) -> Shape:
+        return self.computation[user.operands[position]].shape
+
+    def use(
+        self,
+        user: Instruction | None,
+        position: int,
+        target: Node,
+        relation: Relation = SAME,
+        index: ShapeIndex = (),
+        *,
+        is_soft: bool = False,
+        demand: Demand | None = None,
+    ) -> Use | None:
+        id = user.operands[position] if user else self.computation.root_id
+        source = leaf_at(self.trees[id], index)
+        if len(source.dims) < 2 or source is target:
+            return None
+        weight = self.computation[id].shape.at(index).nbytes * self._count
+        where = self.computation.name, user, position, index
+        self.uses.append(Use(source, target, relation, weight, *where, is_soft, demand))
+        return self.uses[-1]
+
+    def use_along(
+        self,
+        user: Instruction,
+        position: int,
+        target: Node,
+        pairs: Iterable[tuple[int, int]] | None = None,
+        is_soft: bool = False,
+    ) -> Use | None:
+        """A use whose dimensions are the target's: by default those with the same numbers."""
+        dims = self.operand(user, position).dims
+        if len(dims) < 2:
+            return None
+        if pairs is None and dims == target.dims:
+            return self.use(user, position, target, is_soft=is_soft)
+        pairs = ((axis, axis) for axis in range(len(dims))) if pairs is None else pairs
+        return self.use(
+            user, position, target, SharedAxes(dims, target.dims, pairs), is_soft=is_soft
+        )
+
+    def require(self, user: Instruction, position: int, shape: Shape, kind: str, why: str) -> None:
+        """An operand must have the layouts of `shape`."""
+        for index, array in shape.leaves():
+            demand = Demand(kind, f"{user} takes {array}: {why}", user.id)
+            port = self.node(user, array.dims).pin(array.layout, demand)
+            self.use(user, position, port, index=index)
+
+    def hand_on(self, id: int) -> "Tree[Node]":
+        """An operand that goes on under another name, where it can no longer be made again."""
+        for _, node in leaves(self.trees[id]):
+            node.is_free = False
+        return self.trees[id]
+
+    def entry(self, each: Instruction, parameter: int | None) -> "Tree[Node]":
+        signature = self._signature
+        shape = signature.result if parameter is None else signature.parameters[parameter]
+        kind = "result" if parameter is None else "parameter"
+        whole = "the result" if parameter is None else f"parameter {parameter} ({each})"
+
+        def leaf(index: ShapeIndex, array: Shape) -> Node:
+            why = f"the entry's signature fixes {describe_leaf(whole, index)} as {array}"
+            node = self.node(each, array.dims).pin(array.layout, Demand(kind, why, each.id))
+            node.entry = parameter, index
+            return node
+
+        return tree_of(shape, leaf)
+
+    def _constrain_root(self) -> None:
+        region = self.region
+        if region.caller is None:
+            targets = self.entry(self.computation.root, None)
+        elif region.is_body or region.is_branch:
+            targets = self.trees[region.caller.id]
+        else:
+            return
+        for index, target in leaves(targets):
+            self.use(None, 0, target, index=index)
+
+    def _keep_written(self, each: Instruction) -> None:
+        """In a scheduled module, the layouts of the text bind."""
+        if each.opcode in ("tuple", "get-tuple-element"):
+            return
+        for index, node in leaves(self.trees[each.id]):
+            if node.instruction is each and node.pinned is None and not node.is_free:
+                array = each.shape.at(index)
+                order = long_axes(array.dims, array.layout.major_to_minor)
+                if node.nearest(order) == order:
+                    why = f"the module is scheduled, and gives {each} as {array}"
+                    node.order = order
+                    node.pin(node.layout, Demand("written", why, each.id))
+
+
+# Structure
+
+
+@_rule("parameter")
+def _parameter(problem: Problem, each: Instruction) -> "Tree[Node]":
+    caller = problem.region.caller
+    if caller is None:
+        return problem.entry(each, each.attrs["number"])
+    branch_operand = problem.region.branch + 1
+    return problem.trees[caller.operands[branch_operand] if problem.region.is_branch else caller.id]
+
+
+@_rule("tuple")
+def _tuple(problem: Problem, each: Instruction) -> "Tree[Node]":
+    return [problem.trees[id] for id in each.operands]
+
+
+@_rule("get-tuple-element")
+def _tuple_element(problem: Problem, each: Instruction) -> "Tree[Node]":
+    return subtree(problem.trees[each.operands[0]], (each.attrs["index"],))
+
+
+@_rule("opt-barrier")
+def _barrier(problem: Problem, each: Instruction) -> "Tree[Node]":
+    return problem.hand_on(each.operands[0])
+
+
+@_rule("while")
+def _while(problem: Problem, each: Instruction) -> "Tree[Node]":
+    state = problem.fresh(each)
+    for index, node in leaves(state):
+        problem.use(each, 0, node, index=index)
+    return state
+
+
+@_rule("conditional")
+def _conditional(problem: Problem, each: Instruction) -> "Tree[Node]":
+    for id in each.operands[1:]:
+        problem.hand_on(id)
+    return problem.fresh(each)
+
+
+@_rule("copy")
+def _copy(problem: Problem, each: Instruction) -> "Tree[Node]":
+    result = problem.fresh(each)
+    for index, node in leaves(result):
+        problem.use(each, 0, node, index=index, is_soft=True)
+    return result
+
+
+# Kernels
+
+
+@_rule("constant", "iota")
+def _source(problem: Problem, each: Instruction) -> "Tree[Node]":
+    result = problem.fresh(each)
+    if isinstance(result, Node):
+        result.is_free = True
+    return result
+
+
+@_rule("broadcast")
+def _broadcast(problem: Problem, each: Instruction) -> Node:
+    node = problem.node(each, each.shape.dims)
+    node.is_free = len(long_axes(problem.operand(each, 0).dims)) < 2
+    if not node.is_free:
+        problem.use_along(each, 0, node, enumerate(each.attrs["dimensions"]))
+    return node
+
+
+@_rule(*sorted(ELEMENTWISE), "reverse", "slice", "pad", "concatenate", "reduce-window")
+@_rule("dynamic-slice", "dynamic-update-slice")
+def _same_dimensions(problem: Problem, each: Instruction) -> "Tree[Node]":
+    if each.shape.is_tuple and each.opcode != "reduce-window":
+        return _opaque(problem, each)
+    node, result = _one_node(problem, each)
+    for position in range(len(each.operands)):
+        problem.use_along(each, position, node)
+    return result
+
+
+def _one_node(problem: Problem, each: Instruction) -> tuple[Node, "Tree[Node]"]:
+    """All results of a variadic op take one layout."""
+    results = each.shape.elements
+    node = problem.node(each, (results[0] if results else each.shape).dims)
+    return node, [node for _ in results] if results else node
+
+
+@_rule("transpose")
+def _transpose(problem: Problem, each: Instruction) -> Node:
+    node = problem.node(each, each.shape.dims)
+    pairs = [(old, new) for new, old in enumerate(each.attrs["dimensions"])]
+    problem.use_along(each, 0, node, pairs)
+    return node
+
+
+@_rule("reshape")
+def _reshape(problem: Problem, each: Instruction) -> "Tree[Node]":
+    source = problem.operand(each, 0)
+    if source.dynamic or each.shape.dynamic or source.size != each.shape.size:
+        return _opaque(problem, each)
+    node = problem.node(each, each.shape.dims)
+    relation = Reshaped(*reshape_groups(source.dims, each.shape.dims))
+    why = (
+        f"{each} reshapes {source.text(layouts=False)} to {each.shape.text(layouts=False)}, "
+        "and the dimensions that it merges or splits must lie side by side, in order"
+    )
+    node.demand, node.fit = Demand("reshape", why, each.id), relation.fit
+    problem.use(each, 0, node, relation, demand=node.demand)
+    return node
+
+
+@_rule("reduce")
+def _reduce(problem: Problem, each: Instruction) -> "Tree[Node]":
+    node, result = _one_node(problem, each)
+    x, reduced = problem.operand(each, 0), each.attrs["dimensions"]
+    kept = [axis for axis in range(x.rank) if axis not in reduced]
+    for position in range(len(each.operands) // 2):
+        pairs = [(old, new) for new, old in enumerate(kept)]
+        if use := problem.use_along(each, position, node, pairs, is_soft=True):
+            # It is the writes that scatter when the two orders differ.
+            length = x.size // max(1, next(each.shape.leaves())[1].size)
+            use.weight //= max(1, length)
+            if length >= _LONG_REDUCTION and use.source.preferred is None:
+                use.source.preferred = long_axes(x.dims, [*kept, *sorted(reduced)])
+    return result
+
+
+@_rule("sort")
+def _sort(problem: Problem, each: Instruction) -> "Tree[Node]":
+    node, result = _one_node(problem, each)
+    node.minor = axis = each.attrs["dimensions"][0]
+    why = f"{each} sorts along dimension {axis}, which must be the most minor"
+    node.demand = Demand("sort", why, each.id)
+    node.fit = lambda order: tuple(sorted(order, key=lambda other: other == axis))
+    node.order = node.nearest(node.order)
+    for position in range(len(each.operands)):
+        problem.use(each, position, node, demand=node.demand)
+    return result
+
+
+@_rule("gather")
+def _gather(problem: Problem, each: Instruction) -> Node:
+    node = problem.node(each, each.shape.dims)
+    x, sizes = problem.operand(each, 0), each.attrs["slice_sizes"]
+    gone = each.attrs.get("collapsed_slice_dims", ()) + each.attrs.get("operand_batching_dims", ())
+    sliced = [axis for axis in range(x.rank) if axis not in gone]
+    pairs = dict(zip(sliced, each.attrs.get("offset_dims", ()), strict=True))
+    # Whole rows are only read fast if they stay rows.
+    if x.rank and sizes[-1] > 1 and (row := pairs.get(x.rank - 1)) in node.order:
+        why = f"{each} copies whole rows, so their dimension {row} must be the most minor"
+        node.demand = Demand("gather", why, each.id)
+        node.fit = lambda order: tuple(sorted(order, key=lambda other: other == row))
+        node.order = node.nearest(node.order)
+    return node
+
+
+@_rule("scatter")
+def _scatter(problem: Problem, each: Instruction) -> "Tree[Node]":
+    node, result = _one_node(problem, each)
+    for position in range(len(each.operands) // 2):
+        problem.use(each, position, node)
+    return result
+
+
+@_rule("dot")
+def _dot(problem: Problem, each: Instruction) -> Node:
+    node = problem.node(each, dims := each.shape.dims)
+    shapes = [problem.operand(each, position) for position in (0, 1)]
+    sides = [
+        dot_axes(each, side, shape.rank) for side, shape in zip(("lhs", "rhs"), shapes, strict=True)
+    ]
+    batch = range(len(sides[0].batch))
+    rows = range(batch.stop, batch.stop + len(sides[0].free))
+    columns = range(rows.stop, len(dims))
+
+    def fit(order: Order) -> Order:
+        b, m, n = (tuple([a for a in order if a in group]) for group in (batch, rows, columns))
+        return as_matrices(order, b, m, n)
+
+    why = (
+        f"{each} is a matrix product, so its batch, row and column dimensions must each lie "
+        "side by side, in one order on all sides, and the batch not most minor"
+    )
+    node.demand, node.fit = Demand("dot", why, each.id), fit
+    larger = int(shapes[1].nbytes > shapes[0].nbytes)
+    leader = leaf_at(problem.trees[each.operands[larger]])
+    leader.is_free &= len(sides[0].contracting) < 2
+    for position, (shape, axes, free) in enumerate(
+        zip(shapes, sides, (rows, columns), strict=True)
+    ):
+        pairs = zip(sides[larger].contracting, axes.contracting, strict=True)
+        relation = MatrixOperand(
+            SharedAxes(shape.dims, dims, zip(axes.batch, batch, strict=True)),
+            SharedAxes(shape.dims, dims, zip(axes.free, free, strict=True)),
+            {a: b for a, b in pairs if b in long_axes(shape.dims)},
+            leader,
+        )
+        use = problem.use(each, position, node, relation, demand=node.demand)
+        if use and len(relation.contracting) > 1 and use.source is not leader:
+            leader.uses.append(use)
+    return node
+
+
+# Ops that hloscope does not compile
+
+
+@_rule("all-reduce", "all-gather", "reduce-scatter", "collective-permute", "collective-broadcast")
+def _collective(problem: Problem, each: Instruction) -> "Tree[Node]":
+    """Each result lies as its operand does, and as at the channel's other end."""
+    operands = problem.computation.operands(each)
+    results = each.shape.elements or (each.shape,)
+    if len(results) != len(operands) or any(
+        not x.shape.is_array or x.shape.rank != y.rank
+        for x, y in zip(operands, results, strict=True)
+    ):
+        return _opaque(problem, each)
+    nodes: list[Tree[Node]] = []
+    for position, result in enumerate(results):
+        nodes.append(node := _channel(problem, each, position, result))
+        problem.use_along(each, position, node)
+    return nodes if each.shape.is_tuple else nodes[0]
+
+
+@_rule("send", "recv", "recv-done")
+def _transfer(problem: Problem, each: Instruction) -> "Tree[Node]":
+    """The first element of the result is the data."""
+    data = each.shape.elements[:1]
+    if "channel_id" not in each.attrs or not data or not data[0].is_array:
+        return _opaque(problem, each)
+    result = problem.fresh(each)
+    assert isinstance(result, list)
+    result[0] = node = _channel(problem, each, 0, data[0])
+    if each.opcode == "send" and each.operands and problem.operand(each, 0).dims == node.dims:
+        problem.use(each, 0, node)
+    return result
+
+
+@_rule("send-done")
+def _send_done(problem: Problem, each: Instruction) -> "Tree[Node]":
+    return problem.fresh(each)
+
+
+def _channel(problem: Problem, each: Instruction, position: int, array: Shape) -> Node:
+    if "channel_id" not in each.attrs:
+        return problem.node(each, array.dims)
+    key = each.attrs["channel_id"], position, array.dims
+    if key not in problem.channels:
+        problem.channels[key] = problem.node(each, array.dims)
+    return problem.channels[key]
+
+
+def _opaque(problem: Problem, each: Instruction) -> "Tree[Node]":
+    """Results keep their written layouts. Operands are row-major unless something says otherwise."""
+    constraints = each.attrs.get("operand_layout_constraints", ())
+    aliases = each.attrs.get("output_to_operand_aliasing", ())
+    updated = {alias.operand: alias.output for alias in aliases if not alias.operand_index}
+    kind = each.opcode if each.opcode in ("custom-call", "bitcast") else "opaque"
+    for position in range(len(each.operands)):
+        shape = problem.operand(each, position)
+        if position < len(constraints) and constraints[position].compatible(shape):
+            problem.require(each, position, constraints[position], kind, "its constraints say so")
+        elif position in updated and each.shape.at(updated[position]).compatible(shape):
+            problem.require(each, position, each.shape.at(updated[position]), kind, "it updates it")
+        elif problem.is_scheduled or shape.is_tuple or each.opcode in ("bitcast", "fusion"):
+            problem.require(each, position, shape, kind, "it was written so")
+        else:
+            default = shape.with_layout(row_major(shape.rank))
+            problem.require(each, position, default, kind, "that is the default for such an op")
+
+    def leaf(index: ShapeIndex, array: Shape) -> Node:
+        why = f"{describe_leaf(each.name, index)} is written as {array}"
+        return problem.node(each, array.dims).pin(array.layout, Demand(kind, why, each.id))
+
+    return tree_of(each.shape, leaf)

@@ -1,0 +1,169 @@
+"""Choosing orders so that few bytes are copied.
+
+The exact problem is a multiway cut. Propagating along the heaviest uses first leaves each clash
+at a narrow place; pushing each clash some way up and down the graph then finds cheaper ones.
+"""
+
+import heapq
+from collections import Counter
+from collections.abc import Sequence
+from itertools import count
+from typing import NamedTuple
+
+from hloscope.passes.layout.graph import Node, Use
+from hloscope.passes.layout.orders import Order
+
+_ROUNDS = 3
+_LEAST_REACH = 48
+
+CopyKey = tuple[Node, Order, str]
+"""Uses of one array that want one order in one region share a copy."""
+
+
+class Move(NamedTuple):
+    saving: int
+    orders: list[tuple[Node, Order]]
+
+
+class Solver:
+    def __init__(self, nodes: Sequence[Node], uses: Sequence[Use]) -> None:
+        self.nodes = [node for node in nodes if len(node.order) > 1 and not node.is_free]
+        self.uses = [use for use in uses if len(use.source.order) > 1 and not use.source.is_free]
+        for node in nodes:  # so far a dot's leader lists the other operand, which may be free
+            node.uses = [use for use in node.uses if not use.source.is_free]
+        for use in self.uses:
+            use.source.uses.append(use)
+            use.target.uses.append(use)
+        self._sharers: Counter[CopyKey] = Counter()
+        self.reach = 0  # how many uses one search may look at, so that all of them stay linear
+
+    def solve(self) -> None:
+        self._propagate()
+        for use in self.uses:
+            self._charge(use)
+        for _ in range(_ROUNDS):
+            if not self._improve():
+                break
+
+    def clashes(self) -> list[list[Use]]:
+        """The uses behind each copy, and each soft use that is not met."""
+        groups: dict[CopyKey | Use, list[Use]] = {}
+        for use in self.uses:
+            if use.clashes:
+                groups.setdefault(use if use.is_soft else _copy_key(use), []).append(use)
+        self.reach = max(_LEAST_REACH, 4 * len(self.uses) // max(1, len(groups)))
+        return list(groups.values())
+
+    def _propagate(self) -> None:
+        chosen: set[Node] = set()
+        queue: list[tuple[bool, int, int, Use]] = []
+        turn = count()
+
+        def choose(node: Node, order: Order, cause: str) -> None:
+            node.order, node.cause = order, cause
+            chosen.add(node)
+            for use in node.uses:
+                if not (use.source in chosen and use.target in chosen):
+                    is_loose = use.is_soft or not use.relation.is_tight
+                    heapq.heappush(queue, (is_loose, -use.weight, next(turn), use))
+
+        def spread() -> None:
+            while queue:
+                use = heapq.heappop(queue)[-1]
+                source, target = use.source, use.target
+                if source in chosen and target not in chosen and len(target.order) > 1:
+                    choose(target, use.offer(source.order), source.cause)
+                elif target in chosen and source not in chosen:
+                    choose(source, source.nearest(use.want()), target.cause)
+
+        for node in self.nodes:
+            if node.pinned is not None:
+                choose(node, node.order, node.cause)
+        spread()
+        for node in sorted(self.nodes, key=lambda node: node.preferred is None):
+            if node not in chosen:
+                cause = "a reduction prefers to read along rows" if node.preferred else node.cause
+                choose(node, node.nearest(node.preferred or node.order), cause)
+                spread()
+
+    def _improve(self) -> bool:
+        improved = False
+        tried: set[tuple[Node, Order]] = set()
+        for clash in sorted(self.clashes(), key=lambda uses: -uses[0].weight):
+            if clash := [use for use in clash if use.clashes]:
+                moves = [self.push(clash, forward, tried) for forward in (True, False)]
+                saving, orders = max(moves, key=lambda move: move.saving)
+                for node, order in orders:
+                    self._set(node, order)
+                    node.cause = f"that copies {saving:,} bytes fewer"
+                    improved = True
+        return improved
+
+    def push(
+        self,
+        clash: list[Use],
+        forward: bool,
+        tried: set[tuple[Node, Order]],
+        move_entry: bool = False,
+    ) -> Move:
+        """The best way to end `clash` by changing its readers, or its source, and so on from there.
+
+        Nothing is changed. With `move_entry`, the entry's layouts may change too.
+        """
+        turn = count()
+        queue = [(0, next(turn), use, forward) for use in clash]
+        old: dict[Node, Order] = {}
+        saving = best = best_length = work = 0
+        while queue and work < self.reach:
+            *_, use, onward = heapq.heappop(queue)
+            node = use.target if onward else use.source
+            if node in old or not use.clashes:
+                continue
+            if node.pinned is not None and not (move_entry and node.entry):
+                continue
+            order = use.offer(use.source.order) if onward else node.nearest(use.wanted)
+            if len(node.uses) > self.reach:  # too costly to try once for each of its uses
+                if (node, order) in tried:
+                    continue
+                tried.add((node, order))
+            if order == node.order:
+                continue
+            old[node] = node.order
+            saving -= self._set(node, order)
+            work += len(node.uses)
+            if saving > best and not (move_entry and any(use.clashes for use in clash)):
+                best, best_length = saving, len(old)
+            for other in node.uses:
+                if other.clashes:
+                    heapq.heappush(queue, (-other.weight, next(turn), other, other.source is node))
+        orders = [(node, node.order) for node in list(old)[:best_length]]
+        for node, order in old.items():
+            self._set(node, order)
+        return Move(best, orders)
+
+    def _set(self, node: Node, order: Order) -> int:
+        """Change an order, and give the change in cost."""
+        change = -sum(map(self._refund, node.uses))
+        node.order = order
+        return change + sum(map(self._charge, node.uses))
+
+    def _charge(self, use: Use) -> int:
+        use.wanted = use.want()
+        return self._count(use, 1)
+
+    def _refund(self, use: Use) -> int:
+        return self._count(use, -1)
+
+    def _count(self, use: Use, step: int) -> int:
+        """The weight of the copy, if this use is the first or the last to need it."""
+        if not use.clashes:
+            return 0
+        if use.is_soft:
+            return use.weight
+        key = _copy_key(use)
+        self._sharers[key] += step
+        return use.weight if self._sharers[key] == (step > 0) else 0
+
+
+def _copy_key(use: Use) -> CopyKey:
+    return use.source, use.wanted, use.computation

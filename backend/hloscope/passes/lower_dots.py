@@ -1,0 +1,113 @@
+"""Each dot becomes one that the matrix library takes, or a multiply and a reduce that can fuse."""
+
+import math
+from typing import NamedTuple
+
+from hloscope.analysis.gemm import DotAxes, dot_axes
+from hloscope.hardware import Hardware
+from hloscope.ir import DType, Instruction
+from hloscope.ops.builder import Builder
+from hloscope.passes import editing
+from hloscope.passes.context import Context
+from hloscope.passes.rewriter import Rewriter
+
+_TINY = 512  # multiplications in one matrix product, whatever the batch
+_HALVES = (DType.F16, DType.BF16)
+
+
+class _Side(NamedTuple):
+    x: Instruction
+    axes: DotAxes
+
+    def extents(self, axes: tuple[int, ...]) -> list[int]:
+        return [self.x.shape.dims[axis] for axis in axes]
+
+
+def run(rewriter: Rewriter, context: Context) -> None:
+    for computation in rewriter.module.reachable():
+        for id in [each.id for each in computation.instructions if each.opcode == "dot"]:
+            dot = computation[id]
+            x, y = computation.operands(dot)
+            if x.shape.dynamic or y.shape.dynamic:
+                continue
+            lhs = _Side(x, dot_axes(dot, "lhs", x.shape.rank))
+            rhs = _Side(y, dot_axes(dot, "rhs", y.shape.rank))
+            build = editing.builder(rewriter, computation, dot)
+            wide = _accumulator(x.shape.dtype, y.shape.dtype, dot.shape.dtype)
+            if reason := _unfit_for_library(lhs, rhs, wide):
+                rule, why = "dot_to_reduce", f"{dot} {reason}, so it is a multiply and a reduce"
+                new = _multiply_and_reduce(build, lhs, rhs, wide)
+            else:
+                given, taken = _library_types(x, y, dot, wide, context.hardware)
+                if x.shape.dtype is y.shape.dtype is given and dot.shape.dtype is taken:
+                    rewriter.decline("dot_to_reduce", f"{dot} goes to the library as it is", dot)
+                    continue
+                rule, why = "convert_dot", f"the library computes {dot} from {given} into {taken}"
+                operands = build.convert(x, given), build.convert(y, given)
+                new = build.op("dot", *operands, shape=dot.shape.with_dtype(taken), **dot.attrs)
+            new = build.convert(new, dot.shape.dtype)
+            editing.move_control_edges(rewriter, computation, dot, new)
+            editing.replace(rewriter, computation, dot, new)
+            rewriter.record(rule, why, dot)
+
+
+def _accumulator(lhs: DType, rhs: DType, result: DType) -> DType:
+    dtypes = (lhs, rhs, result)
+    is_double = any(dtype.real is DType.F64 for dtype in dtypes)
+    if any(dtype.is_complex for dtype in dtypes):
+        return DType.C128 if is_double else DType.C64
+    if any(dtype.is_float for dtype in dtypes):
+        return DType.F64 if is_double else DType.F32
+    # Integers wrap alike whether they are narrowed first or last; a test for zero does not.
+    return DType.S64 if result is DType.PRED and not lhs is rhs is result else result
+
+
+def _unfit_for_library(lhs: _Side, rhs: _Side, accumulator: DType) -> str:
+    m, n = (math.prod(side.extents(side.axes.free)) for side in (lhs, rhs))
+    k = math.prod(lhs.extents(lhs.axes.contracting))
+    if not (lhs.x.shape.size and rhs.x.shape.size):
+        return "has an empty operand"
+    if not (accumulator.is_float or accumulator.is_complex):
+        return f"is on {accumulator}, which the library lacks"
+    if k == 1:
+        return "is an outer product"
+    if min(m, n) == 1:
+        return "has a vector operand and is bound by memory"
+    return f"is only {m}x{k} by {k}x{n}" if m * n * k <= _TINY else ""
+
+
+def _library_types(
+    x: Instruction, y: Instruction, dot: Instruction, accumulator: DType, hardware: Hardware
+) -> tuple[DType, DType]:
+    """The types of both operands and of the result."""
+    if hardware.is_gpu and accumulator is DType.F32:
+        # A half type holds every value of 8 bits but those of f8e8m0fnu, which need bf16's range.
+        dtypes = {x.shape.dtype, y.shape.dtype}
+        wider = {dtype for dtype in dtypes if dtype.bits > 8 or dtype is DType.F8E8M0FNU}
+        half = wider.pop() if len(wider) == 1 else None if wider else DType.BF16
+        if half in _HALVES:
+            return half, half if dot.shape.dtype is half else DType.F32
+    return accumulator, accumulator
+
+
+def _multiply_and_reduce(build: Builder, lhs: _Side, rhs: _Side, dtype: DType) -> Instruction:
+    """Over the dimensions batch, lhs free, rhs free, contracting."""
+    batch, rows = lhs.extents(lhs.axes.batch), lhs.extents(lhs.axes.free)
+    columns, depth = rhs.extents(rhs.axes.free), lhs.extents(lhs.axes.contracting)
+    kept = [*batch, *rows, *columns]
+    if 0 in kept or 0 in depth:
+        return build.full(0, dtype, kept)
+    if math.prod(depth) == 1:
+        depth = []
+    summed = range(len(kept), len(kept) + len(depth))
+
+    def spread(side: _Side, first_free: int) -> Instruction:
+        axes = side.axes
+        x = build.transpose(build.convert(side.x, dtype), axes.batch + axes.free + axes.contracting)
+        x = build.reshape(x, [*batch, *side.extents(axes.free), *depth])
+        places = [*range(len(batch)), *range(first_free, first_free + len(axes.free)), *summed]
+        return build.broadcast(x, [*kept, *depth], places)
+
+    times, plus = ("and", "or") if dtype is DType.PRED else ("multiply", "add")
+    products = build.op(times, spread(lhs, len(batch)), spread(rhs, len(batch) + len(rows)))
+    return build.reduce(products, summed, plus) if depth else products

@@ -1,0 +1,108 @@
+"""The passes in their order, and the driver that keeps a snapshot and a trace of each."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, TypeVar
+
+from hloscope.analysis.verifier import verify
+from hloscope.ir import Module
+from hloscope.passes import (
+    buffers,
+    copy_insertion,
+    cse,
+    dce,
+    inline,
+    lower_dots,
+    schedule,
+    simplify,
+)
+from hloscope.passes.context import Context
+from hloscope.passes.copies import CopyRecord
+from hloscope.passes.layout import assignment as layout
+from hloscope.passes.rewriter import Rewriter
+from hloscope.passes.trace import Step
+
+Record = TypeVar("Record")
+
+
+class Pass(NamedTuple):
+    name: str
+    summary: str
+    run: Callable[[Rewriter, Context], None]
+    optional: bool = False  # whether the user may turn it off
+    runs_when_off: bool = False  # it has work that later passes need, and reads the option itself
+
+
+PASSES = (
+    Pass("inline", "Replace calls and incoming fusions by their instructions", inline.run),
+    Pass("simplify", "Apply rules that change no value", simplify.run, optional=True),
+    Pass("lower-dots", "Fit dots to the matrix library, or make them reductions", lower_dots.run),
+    Pass("cse", "Compute equal values once", cse.run, optional=True),
+    Pass("dce", "Remove what no result depends on", dce.run, optional=True),
+    Pass("layout-assignment", "Choose each array's order in memory", layout.run),
+    Pass("copy-insertion", "Copy what would be overwritten while in use", copy_insertion.run),
+    Pass("schedule", "Order the instructions so that little memory is live", schedule.run),
+    Pass("buffer-assignment", "Give every array its place in memory", buffers.run),
+)
+
+
+@dataclass(frozen=True)
+class Compilation:
+    """A module at every step, from the input to its buffers."""
+
+    context: Context
+    steps: tuple[Step, ...]
+
+    @property
+    def module(self) -> Module:
+        return self.steps[-1].module
+
+    @cached_property
+    def buffers(self) -> buffers.BufferAssignment:
+        return self.records(buffers.BufferAssignment)[-1]
+
+    @cached_property
+    def copies(self) -> list[CopyRecord]:
+        """Every copy that a pass added, largest first. Fusion may since have absorbed it."""
+        return sorted(self.records(CopyRecord), key=lambda copy: -copy.bytes)
+
+    def records(self, kind: type[Record]) -> list[Record]:
+        """The details of all decisions that are a `kind`, in the order of the trace."""
+        details = (decision.details for step in self.steps for decision in step.decisions)
+        return [each for each in details if isinstance(each, kind)]
+
+
+def optimize(module: Module, context: Context) -> Compilation:
+    """Run all passes. `module` stays as it was."""
+    return Compilation(context, tuple(run_passes(module, context)))
+
+
+def run_passes(module: Module, context: Context) -> Iterator[Step]:
+    """The input, before it is verified, and then each pass's step as soon as it is done."""
+    optional = [each.name for each in PASSES if each.optional]
+    if wrong := sorted(context.options.disabled_passes.difference(optional)):
+        raise ValueError(f"cannot turn off {wrong[0]!r}; the optional passes are {optional}")
+    step = Step("input", "The module as it was given", module.clone())
+    yield step
+    with module.locating_errors():
+        verify(step.module)
+    for each in PASSES:
+        step = run_pass(each, step.module, context)
+        yield step
+
+
+def run_pass(which: Pass, module: Module, context: Context) -> Step:
+    """One pass over a clone of `module`."""
+    began = time.perf_counter()
+    rewriter = Rewriter(module.clone())
+    if which.name in context.options.disabled_passes and not which.runs_when_off:
+        rewriter.decline("turned_off", f"{which.name} is turned off")
+    else:
+        with module.locating_errors():
+            which.run(rewriter, context)
+    decisions = rewriter.finish()
+    # Steps that change nothing share one snapshot.
+    after = rewriter.module if any(decision.edits for decision in decisions) else module
+    return Step(which.name, which.summary, after, decisions, time.perf_counter() - began)

@@ -1,0 +1,138 @@
+"""Rules that leave one broadcast, as late as can be, and no reshapes of unit dimensions round it."""
+
+from hloscope.ir import Instruction
+from hloscope.ops import ELEMENTWISE, is_elementwise
+from hloscope.passes.layout.orders import long_axes, reshape_groups
+from hloscope.passes.simplify.rules import Outcome, Replace, Site, rule
+
+
+def _places(broadcast: Instruction) -> tuple[int, ...]:
+    return tuple(broadcast.attrs.get("dimensions", ()))
+
+
+def _intact_axes(before: tuple[int, ...], after: tuple[int, ...]) -> dict[int, int]:
+    """Where a reshape puts the long dimensions that it neither merges nor splits."""
+    groups = zip(*reshape_groups(before, after), strict=True)
+    return {old[0]: new[0] for old, new in groups if len(old) == len(new) == 1}
+
+
+def _moves_only_units(site: Site, each: Instruction) -> bool:
+    if each.opcode != "reshape":
+        return False
+    before, after = site.source(each).shape.dims, each.shape.dims
+    return [n for n in before if n != 1] == [n for n in after if n != 1]
+
+
+def _is_ascending(axes: list[int]) -> bool:
+    return axes == sorted(axes)
+
+
+@rule("broadcast")
+def broadcast_of_broadcast(each: Instruction, site: Site) -> Outcome:
+    (inner,) = site.operands
+    if inner.opcode != "broadcast":
+        return None
+    places = [_places(each)[axis] for axis in _places(inner)]
+    merged = site.build.broadcast(site.source(inner), each.shape.dims, places)
+    return Replace(merged, f"{inner} then {each} is one broadcast")
+
+
+@rule("broadcast")
+def broadcast_unit_dimensions(each: Instruction, site: Site) -> Outcome:
+    (x,) = site.operands
+    if x.shape.size != each.shape.size or not _is_ascending(list(_places(each))):
+        return None
+    if each.shape.dims and not x.shape.dims:
+        return None
+    return Replace(site.build.reshape(x, each.shape.dims), f"{each} repeats no element")
+
+
+@rule("broadcast")
+def broadcast_of_reshape(each: Instruction, site: Site) -> Outcome:
+    (inner,) = site.operands
+    if not _moves_only_units(site, inner) or 1 in (x := site.source(inner)).shape.dims:
+        return None
+    places = [_places(each)[axis] for axis in long_axes(inner.shape.dims)]
+    direct = site.build.broadcast(x, each.shape.dims, places)
+    return Replace(direct, f"{each} can add the unit dimensions of {inner} itself")
+
+
+@rule("reshape")
+def reshape_of_scalar(each: Instruction, site: Site) -> Outcome:
+    (x,) = site.operands
+    if x.shape.dims:
+        return None
+    return Replace(site.build.broadcast(x, each.shape.dims), f"{each} spreads the scalar {x}")
+
+
+@rule("reshape", "transpose", "reverse", "slice", "dynamic-slice", "broadcast")
+def move_repeated(each: Instruction, site: Site) -> Outcome:
+    """Moving a broadcast or an iota is another one, if the dimensions that vary stay whole."""
+    inner = site.operands[0]
+    if inner.opcode == "iota":
+        varying = [inner.attrs["iota_dimension"]]
+    elif inner.opcode == "broadcast":
+        varying = list(long_axes(inner.shape.dims, _places(inner)))
+    else:
+        return None
+    kept = _kept_axes(each, inner)
+    if any(axis not in kept for axis in varying):
+        return None
+    places, build = [kept[axis] for axis in varying], site.build
+    if inner.opcode == "iota":
+        moved = build.iota(each.shape.dtype, each.shape.dims, places[0])
+    elif _is_ascending(places):
+        x = site.source(inner)
+        x = build.reshape(x, [extent for extent in x.shape.dims if extent != 1])
+        moved = build.broadcast(x, each.shape.dims, places)
+    else:
+        return None
+    return Replace(moved, f"{each} moves only elements that {inner} repeats")
+
+
+def _kept_axes(each: Instruction, x: Instruction) -> dict[int, int]:
+    """The dimensions of `x` that `each` keeps whole and in order, and where it puts them."""
+    before, after = x.shape.dims, each.shape.dims
+    if each.opcode == "reshape":
+        return _intact_axes(before, after)
+    if each.opcode == "transpose":
+        return {old: new for new, old in enumerate(each.attrs["dimensions"])}
+    if each.opcode == "broadcast":
+        return dict(enumerate(_places(each)))
+    flipped = each.attrs.get("dimensions", ())
+    return {a: a for a in range(len(before)) if before[a] == after[a] and a not in flipped}
+
+
+@rule(*sorted(ELEMENTWISE))
+def compute_before_broadcast(each: Instruction, site: Site) -> Outcome:
+    if any(x.opcode != "broadcast" for x in site.operands):
+        return None
+    kinds = {_places(x) for x in site.operands} - {()}
+    if len(kinds) > 1 or not is_elementwise(each, [x.shape for x in site.operands]):
+        return None
+    places, build = kinds.pop() if kinds else (), site.build
+    dims = [each.shape.dims[axis] for axis in places]
+    sources = [site.source(x) for x in site.operands]
+    small = [x if x.shape.dims else build.broadcast(x, dims) for x in sources]
+    result = site.with_operands(small, dims)
+    why = f"{each} computes each of its {result.shape.size:,} distinct value(s) only once"
+    return Replace(build.broadcast(result, each.shape.dims, places), why)
+
+
+@rule(*sorted(ELEMENTWISE))
+def compute_before_reshape(each: Instruction, site: Site) -> Outcome:
+    """JAX keeps reduced dimensions, and drops them again just before it broadcasts."""
+    if 1 not in each.shape.dims:
+        return None
+    reshapes = [x for x in site.operands if x.opcode != "broadcast"]
+    if not all(_moves_only_units(site, x) for x in reshapes):
+        return None
+    shapes = {site.source(x).shape.dims for x in reshapes}
+    if len(shapes) != 1 or len(dims := shapes.pop()) >= each.shape.rank:
+        return None
+    if not is_elementwise(each, [x.shape for x in site.operands]):
+        return None
+    build = site.build
+    operands = [site.source(x) if x in reshapes else build.reshape(x, dims) for x in site.operands]
+    result = site.with_operands(operands, dims)
+    return Replace(build.reshape(result, each.shape.dims), f"{each} needs no unit dimensions")

@@ -1,0 +1,190 @@
+"""Rules for loops: less state means fewer kernels in each trip, and more to fold and fuse."""
+
+from collections.abc import Hashable
+
+from hloscope.analysis.effects import is_effectful
+from hloscope.analysis.loops import trip_count
+from hloscope.ir import Computation, Instruction, tuple_shape
+from hloscope.ir.traversal import post_order
+from hloscope.passes import editing
+from hloscope.passes.rewriter import Rewriter
+from hloscope.passes.simplify.rules import known
+
+
+def simplify_loop(rewriter: Rewriter, outer: Computation, loop: Instruction) -> bool:
+    """Whether anything changed."""
+    if _unroll_short(rewriter, outer, loop):
+        return True
+    condition, body = (rewriter.module.computations[name] for name in loop.callees)
+    if not (loop.shape.is_tuple and body.root.opcode == "tuple" and not body.user_count(body.root)):
+        return False
+    for inner in (condition, body):
+        if any(user.opcode != "get-tuple-element" for user in inner.users(inner.parameters[0])):
+            return False
+    before = len(rewriter.decisions)
+    state = _State(rewriter, outer, loop, condition, body)
+    state.bypass_invariants()
+    state.merge_counters()
+    state.remove_dead()
+    return len(rewriter.decisions) > before
+
+
+def _unroll_short(rewriter: Rewriter, outer: Computation, loop: Instruction) -> bool:
+    module = rewriter.module
+    trips = trip_count(module, outer, loop)
+    if trips not in (0, 1) or outer.has_control_edges(loop) or is_effectful(module, loop):
+        return False
+    (result,), body = outer.operands(loop), module.computations[loop.attrs["body"]]
+    if trips:
+        given = {body.parameters[0].id: result}
+        result = editing.copy_into(rewriter, outer, body, given)[body.root_id]
+    editing.replace(rewriter, outer, loop, result)
+    rewriter.record("short_loop", f"{loop} runs {'once' if trips else 'never'}", loop)
+    return True
+
+
+class _State:
+    """A loop whose state is a tuple, which its body and condition read element by element."""
+
+    def __init__(
+        self,
+        rewriter: Rewriter,
+        outer: Computation,
+        loop: Instruction,
+        condition: Computation,
+        body: Computation,
+    ) -> None:
+        self.rewriter, self.outer, self.loop = rewriter, outer, loop
+        self.condition, self.body = condition, body
+        self.states = {each.name: each.parameters[0] for each in (condition, body)}
+        self.states[outer.name] = loop
+
+    def _readers(self, computation: Computation) -> dict[int, list[Instruction]]:
+        """By element, the instructions that take it out of the state and can be replaced."""
+        readers: dict[int, list[Instruction]] = {}
+        for user in computation.users(self.states[computation.name]):
+            if user.opcode == "get-tuple-element" and not computation.has_control_edges(user):
+                readers.setdefault(user.attrs["index"], []).append(user)
+        return readers
+
+    def _index(self, computation: Computation, each: Instruction) -> int | None:
+        reads_state = each.operands == (self.states[computation.name].id,)
+        return each.attrs["index"] if each.opcode == "get-tuple-element" and reads_state else None
+
+    def _initial(self) -> list[Instruction]:
+        """The elements that the loop starts from, where its operand shows them."""
+        (start,) = self.outer.operands(self.outer[self.loop.id])
+        return self.outer.operands(start) if start.opcode == "tuple" else []
+
+    def _redirect(self, computation: Computation, old: list[Instruction], new: Instruction) -> None:
+        for each in old:
+            self.rewriter.replace_uses(computation, each, new)
+            self.rewriter.remove(computation, each)
+
+    def bypass_invariants(self) -> None:
+        """What the body hands through is its initial value: after the loop, and within if cheap."""
+        rewriter, outer, body = self.rewriter, self.outer, self.body
+        readers = {each.name: self._readers(each) for each in (outer, self.condition, body)}
+        nexts = body.operands(body.root)
+        for index, start in enumerate(self._initial()):
+            if self._index(body, nexts[index]) != index:
+                continue
+            if later := readers[outer.name].get(index):
+                self._redirect(outer, later, start)
+                why = f"{self.loop} never changes element {index}, so it is still {start}"
+                rewriter.record("invariant_state", why, *later)
+            if recipe := self._recipe(start):
+                for inner in (self.condition, body):
+                    if within := readers[inner.name].get(index):
+                        self._redirect(inner, within, self._sink(recipe, inner))
+                        why = f"element {index} of {self.loop} is always {start}"
+                        rewriter.record("sink_constant", why, *within)
+
+    def _recipe(self, start: Instruction) -> list[Instruction]:
+        """The instructions that make a value from nothing at no cost, if there are such."""
+        source = self.outer[start.operands[0]] if start.opcode == "broadcast" else start
+        if source.opcode == "iota" or (source.opcode == "constant" and not source.shape.dims):
+            return [start] if source is start else [source, start]
+        return []
+
+    def _sink(self, recipe: list[Instruction], inner: Computation) -> Instruction:
+        made: list[Instruction] = []
+        for each in recipe:
+            made = [self.rewriter.add(inner, each.opcode, each.shape, made, each.attrs, like=each)]
+        return made[0]
+
+    def merge_counters(self) -> None:
+        """JAX gives a counted loop two counters that run in step."""
+        body, first_of = self.body, dict[Hashable, int]()
+        computations = (self.outer, self.condition, body)
+        readers = {each.name: self._readers(each) for each in computations}
+        for index, (start, step) in enumerate(
+            zip(self._initial(), body.operands(body.root), strict=False)
+        ):
+            if step.opcode != "add" or known(start) is None:
+                continue
+            counter, amount = body.operands(step)
+            if self._index(body, counter) != index or known(amount) is None:
+                continue
+            key = start.shape.dtype, start.shape.dims, start.attrs["value"], amount.attrs["value"]
+            if (first := first_of.setdefault(key, index)) == index:
+                continue
+            twins = [
+                (each, old) for each in computations for old in readers[each.name].get(index, ())
+            ]
+            for computation, old in twins:
+                self.rewriter.put(computation, old.with_attrs(index=first))
+            why = f"elements {first} and {index} of {self.loop} always hold the same count"
+            self.rewriter.record("merge_counters", why, *(old for _, old in twins))
+
+    def remove_dead(self) -> None:
+        """Drop the elements that neither the condition nor anything after the loop depends on."""
+        rewriter, outer, loop, body = self.rewriter, self.outer, self.loop, self.body
+        users = outer.users(loop)
+        if outer.root_id == loop.id or any(each.opcode != "get-tuple-element" for each in users):
+            return
+        needed = {user.attrs["index"] for user in users}
+        live = {self.condition.name: self._live(self.condition, [self.condition.root_id], needed)}
+        nexts = body.root.operands
+        live[body.name] = self._live(body, [nexts[index] for index in sorted(needed)], needed)
+        kept = sorted(needed)
+        if len(kept) == len(nexts):
+            return
+
+        shape = tuple_shape(loop.shape.elements[index] for index in kept)
+        (old_start,) = outer.operands(outer[loop.id])
+        parts = [editing.element(rewriter, outer, old_start, (index,)) for index in kept]
+        start = editing.builder(rewriter, outer, old_start).pack(*parts)
+        rewriter.put(outer, outer[loop.id]._replace(shape=shape, operands=(start.id,)))
+        editing.remove_unused(rewriter, outer, [old_start.id])
+        operands = tuple(nexts[index] for index in kept)
+        rewriter.put(body, body.root._replace(shape=shape, operands=operands))
+        for inner in (self.condition, body):
+            parameter = rewriter.put(inner, self.states[inner.name]._replace(shape=shape))
+            for each in reversed(inner.post_order()):
+                if each.id not in live[inner.name] and each.id not in (parameter.id, inner.root_id):
+                    rewriter.remove(inner, each)
+        place = {index: number for number, index in enumerate(kept)}
+        for computation in (outer, self.condition, body):
+            for user in computation.users(self.states[computation.name]):
+                rewriter.put(computation, user.with_attrs(index=place[user.attrs["index"]]))
+        dead = editing.listed(index for index in range(len(nexts)) if index not in place)
+        rewriter.record("dead_state", f"nothing depends on element(s) {dead} of {loop}", loop)
+
+    def _live(self, inner: Computation, starts: list[int], needed: set[int]) -> set[int]:
+        """The ids that `starts` and side effects depend on, in this trip or an earlier one."""
+        module = self.rewriter.module
+        fixed = [
+            each.id
+            for each in inner.instructions
+            if is_effectful(module, each) or inner.has_control_edges(each)
+        ]
+
+        def before(id: int) -> tuple[int, ...]:
+            index = self._index(inner, inner[id])
+            if index is None:
+                return inner[id].operands
+            needed.add(index)
+            return (inner.root.operands[index],) if inner is self.body else ()
+
+        return set(post_order([*starts, *fixed], before))

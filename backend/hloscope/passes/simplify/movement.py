@@ -1,0 +1,123 @@
+"""Rules for ops that move elements about."""
+
+from collections.abc import Sequence
+
+from hloscope.ir import Instruction, SliceDim
+from hloscope.passes.layout.orders import long_axes
+from hloscope.passes.simplify.rules import Outcome, Replace, Site, known, rule
+
+
+@rule("reshape", "slice", "dynamic-slice")
+def same_dimensions(each: Instruction, site: Site) -> Outcome:
+    x = site.operands[0]
+    return Replace(x, f"{each} is all of {x}") if x.shape.dims == each.shape.dims else None
+
+
+@rule("dynamic-update-slice")
+def update_everything(each: Instruction, site: Site) -> Outcome:
+    x, update = site.operands[:2]
+    if update.shape.dims != x.shape.dims:
+        return None
+    return Replace(update, f"{update} overwrites all of {x}")
+
+
+@rule("pad")
+def no_padding(each: Instruction, site: Site) -> Outcome:
+    x = site.operands[0]
+    return None if any(map(any, each.attrs["padding"])) else Replace(x, f"{each} adds nothing")
+
+
+@rule("reverse")
+def reverse_unit_dimensions(each: Instruction, site: Site) -> Outcome:
+    if long_axes(each.shape.dims, each.attrs.get("dimensions", ())):
+        return None
+    return Replace(site.operands[0], f"{each} reverses only unit dimensions")
+
+
+@rule("reshape")
+def merge_reshapes(each: Instruction, site: Site) -> Outcome:
+    (inner,) = site.operands
+    if inner.opcode != "reshape":
+        return None
+    merged = site.build.reshape(site.source(inner), each.shape.dims)
+    return Replace(merged, f"{inner} then {each} is at most one reshape")
+
+
+@rule("transpose")
+def merge_transposes(each: Instruction, site: Site) -> Outcome:
+    (inner,) = site.operands
+    if inner.opcode != "transpose":
+        return None
+    order = tuple(inner.attrs["dimensions"][axis] for axis in each.attrs["dimensions"])
+    merged = site.build.transpose(site.source(inner), order)
+    return Replace(merged, f"{inner} then {each} is the single permutation {order}")
+
+
+@rule("transpose")
+def transpose_unit_dimensions(each: Instruction, site: Site) -> Outcome:
+    (x,) = site.operands
+    if long_axes(x.shape.dims, each.attrs.get("dimensions", ())) != long_axes(x.shape.dims):
+        return None
+    return Replace(site.build.reshape(x, each.shape.dims), f"{each} moves only unit dimensions")
+
+
+@rule("slice")
+def merge_slices(each: Instruction, site: Site) -> Outcome:
+    (inner,) = site.operands
+    if inner.opcode != "slice":
+        return None
+    ranges = [
+        _range(first.start + then.start * first.stride, first.stride * then.stride, extent)
+        for first, then, extent in zip(
+            inner.attrs["slice"], each.attrs["slice"], each.shape.dims, strict=True
+        )
+    ]
+    return Replace(
+        site.build.slice(site.source(inner), ranges), f"{inner} then {each} is one slice"
+    )
+
+
+def _range(start: int, stride: int, count: int) -> SliceDim:
+    return SliceDim(start, start + (count - 1) * stride + 1, stride)
+
+
+@rule("slice")
+def slice_of_concatenate(each: Instruction, site: Site) -> Outcome:
+    (whole,) = site.operands
+    if whole.opcode != "concatenate":
+        return None
+    (axis,), ranges = whole.attrs["dimensions"], list(each.attrs["slice"])
+    start = ranges[axis].start
+    for id in whole.operands:
+        part = site.computation[id]
+        if start < part.shape.dims[axis]:
+            ranges[axis] = _range(start, ranges[axis].stride, each.shape.dims[axis])
+            if ranges[axis].limit > part.shape.dims[axis]:
+                break
+            return Replace(site.build.slice(part, ranges), f"{each} lies within {part}")
+        start -= part.shape.dims[axis]
+    return None
+
+
+@rule("dynamic-slice")
+def static_slice(each: Instruction, site: Site) -> Outcome:
+    x, *starts = site.operands
+    firsts = _known_starts(starts, x.shape.dims, each.shape.dims)
+    if firsts is None:
+        return None
+    ranges = [(first, first + size) for first, size in zip(firsts, each.shape.dims, strict=True)]
+    return Replace(site.build.slice(x, ranges), f"{each} always starts at {firsts}")
+
+
+def _known_starts(
+    starts: Sequence[Instruction], whole: Sequence[int], window: Sequence[int]
+) -> list[int] | None:
+    if any(start.shape.dims for start in starts):
+        return None
+    firsts = []
+    for start, extent, size in zip(starts, whole, window, strict=True):
+        value = 0 if extent == size else known(start)
+        if value is None:
+            return None
+        firsts.append(min(max(int(value), 0), extent - size))
+    return firsts
