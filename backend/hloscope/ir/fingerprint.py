@@ -20,9 +20,22 @@ def digest(*parts: object) -> str:
 
 
 def fingerprint(module: Module) -> str:
-    # The signature binds whether or not the header spells it out.
-    header = {**module.attrs, "entry_computation_layout": module.signature}
-    return digest(sorted(header.items()), computation_fingerprints(module)[module.entry_name])
+    return digest(_header(module), computation_fingerprints(module)[module.entry_name])
+
+
+def graph_fingerprint(module: Module) -> str:
+    """Like `fingerprint`, but blind to the order of instructions and of control edges too."""
+    callees: dict[str, str] = {}
+    for computation in module.reachable():
+        hashes: dict[int, str] = {}
+        for each in computation.post_order():
+            operands = [hashes[id] for id in each.operands]
+            before = sorted(hashes[other.id] for other in computation.control_predecessors(each))
+            attrs = canonical_attrs(each, callees)
+            hashes[each.id] = digest(each.opcode, each.shape, operands, before, attrs)
+        root = hashes[computation.root_id]
+        callees[computation.name] = digest(sorted(hashes.values()), root, computation.thread)
+    return digest(_header(module), callees[module.entry_name])
 
 
 def computation_fingerprints(
@@ -39,6 +52,11 @@ def canonical_attrs(instruction: Instruction, callees: Mapping[str, str]) -> Has
     """The attributes in a fixed order, with constants and callees replaced by their hashes."""
     attrs = instruction.attrs
     return tuple([(key, _canonical(key, attrs[key], callees)) for key in sorted(attrs)])
+
+
+def _header(module: Module) -> object:
+    # The signature binds whether or not the header spells it out.
+    return sorted({**module.attrs, "entry_computation_layout": module.signature}.items())
 
 
 def _hash_computation(computation: Computation, callees: Mapping[str, str]) -> str:

@@ -26,8 +26,8 @@ class _Visit(NamedTuple):
 def refuse_cycles(computation: Computation, wishes: Sequence[Wish]) -> None:
     """Refuse the cheapest wish on each cycle, until those that are left can all be granted."""
     by_writer: dict[int, list[Wish]] = {}
-    for wish in wishes:
-        by_writer.setdefault(wish.writer, []).append(wish)
+    for each in wishes:
+        by_writer.setdefault(each.writer, []).append(each)
 
     def waits_for(id: int) -> Iterator[tuple[int, Wish | None]]:
         for other in computation.dependencies(id):

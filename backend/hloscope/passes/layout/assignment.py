@@ -112,7 +112,7 @@ class _Writer:
         elif isinstance(tree, Node):
             shape = each.shape.with_layout(tree.layout)
         else:
-            shape = each.shape.map_leaves(lambda at, x: x.with_layout(leaf_at(tree, at).layout))
+            shape = each.shape.map_leaves(lambda at, x: x.with_layout(self._node(each, at).layout))
         if (
             each.opcode in ("transpose", "reshape")
             and isinstance(tree, Node)
@@ -131,6 +131,9 @@ class _Writer:
             else:
                 why = f"{each} takes the layouts of its elements"
             self.rewriter.record("assign_layout", why, each)
+
+    def _node(self, each: Instruction, index: ShapeIndex) -> Node:
+        return leaf_at(self.problem.trees[each.id], index)
 
     def _meet(self, computation: Computation, uses: list[Use]) -> None:
         """Give one instruction, or the root, each operand in the layout that it wants."""

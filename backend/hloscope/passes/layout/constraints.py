@@ -412,7 +412,7 @@ def _channel(problem: Problem, each: Instruction, position: int, array: Shape) -
 
 
 def _opaque(problem: Problem, each: Instruction) -> "Tree[Node]":
-    """Results keep their written layouts. Operands are row-major unless something says otherwise."""
+    """Results keep their written layouts. Operands are row-major by default."""
     constraints = each.attrs.get("operand_layout_constraints", ())
     aliases = each.attrs.get("output_to_operand_aliasing", ())
     updated = {alias.operand: alias.output for alias in aliases if not alias.operand_index}

@@ -15,7 +15,7 @@ from hloscope.passes.layout.orders import (
 
 
 class Relation(Protocol):
-    """Both methods change the order that they are given for their own side as little as they can."""
+    """Each method stays as near as it can to the present order of the side that it gives."""
 
     @property
     def is_tight(self) -> bool:

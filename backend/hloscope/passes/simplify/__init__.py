@@ -29,9 +29,10 @@ def run(rewriter: Rewriter, context: Context) -> None:
         stale = set()
         for region in regions(module):
             parent, loop = region.parent, region.caller
-            if parent and loop and region.is_body and loop.id in parent:
-                if simplify_loop(rewriter, parent, parent[loop.id]):
-                    stale |= {parent.name, *loop.callees}
+            if not (parent and loop and region.is_body and loop.id in parent):
+                continue
+            if simplify_loop(rewriter, parent, parent[loop.id]):
+                stale |= {parent.name, *loop.callees}
         if not stale:
             break
     editing.remove_unreachable(rewriter)
@@ -55,11 +56,11 @@ def _apply_first_match(rewriter: Rewriter, computation: Computation, each: Instr
     if any(x.shape.dynamic for x in involved):
         return False
     # In a scheduled module, control edges only guard the buffers of an earlier compilation.
-    if any(map(computation.has_control_edges, involved)):
-        if not rewriter.module.attrs.get("is_scheduled"):
-            why = f"{each} is left alone: a control edge orders it or one of its operands"
-            rewriter.decline("control_edge", why, each)
-            return False
+    is_ordered = any(map(computation.has_control_edges, involved))
+    if is_ordered and not rewriter.module.attrs.get("is_scheduled"):
+        why = f"{each} is left alone: a control edge orders it or one of its operands"
+        rewriter.decline("control_edge", why, each)
+        return False
     for rule in RULES[each.opcode]:
         outcome = rule(each, site)
         if isinstance(outcome, Replace):

@@ -1,4 +1,4 @@
-"""Rules that leave one broadcast, as late as can be, and no reshapes of unit dimensions round it."""
+"""Rules that leave one broadcast, as late as can be, without reshapes around it."""
 
 from hloscope.ir import Instruction
 from hloscope.ops import ELEMENTWISE, is_elementwise
