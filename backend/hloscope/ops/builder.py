@@ -321,10 +321,9 @@ def direct_builder(module: Module, computation: Computation) -> Builder:
 
 
 def build_module(
-    name: str, parameters: Sequence[Shape], body: Callable[..., Instruction]
+    module: Module, parameters: Sequence[Shape], body: Callable[..., Instruction]
 ) -> Module:
-    """A module whose entry is what `body` builds from a builder and the parameters."""
-    module = Module(name)
-    entry = direct_builder(module, Computation("")).computation(name, parameters, body)
+    """Give `module` the entry that `body` builds from a builder and the parameters."""
+    entry = direct_builder(module, Computation("")).computation("main", parameters, body)
     module.entry_name = entry.name
     return module

@@ -73,6 +73,8 @@ class StartWithOperands(Collective):
 
 class Done(Collective):
     def exchanged(self, b: Builder, operands: tuple[Instruction, ...]) -> Instruction:
+        if len(operands) != 1 or len(operands[0].shape.elements) < 2:
+            raise CannotRun("it does not take the tuple that its start gives")
         return b.element(operands[0], 1)
 
 

@@ -1,7 +1,8 @@
 """Calls into libraries. Those whose meaning is known are composites of plain HLO."""
 
 from hloscope.ir import Instruction, Shape
-from hloscope.ops.builder import Builder
+from hloscope.ops.builder import BadGraph, Builder
+from hloscope.ops.library import TARGETS, Call, read_config
 from hloscope.ops.table import CannotRun, Op, word
 
 
@@ -15,4 +16,20 @@ class CustomCall(Op, opcode="custom-call"):
         return self.shape
 
     def decompose(self, b: Builder, *operands: Instruction) -> Instruction:
-        raise CannotRun(f'the target "{self.custom_call_target}" is unknown')
+        name = self.custom_call_target
+        if name not in TARGETS:
+            raise CannotRun(f'hloscope does not know what the target "{name}" computes')
+        results = self.shape.elements if self.shape.is_tuple else (self.shape,)
+        # No shape rule has vouched for the operands or the configuration.
+        try:
+            call = Call(self.attrs, read_config(self.attrs.get("backend_config", "")), results)
+            values = TARGETS[name].build(b, call, *operands)
+        except (BadGraph, ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as e:
+            raise CannotRun(f'its operands or backend_config do not fit "{name}"') from e
+        if len(values) == 1 and values[0].shape.compatible(self.shape):
+            return values[0]
+        # A library's scratch space comes last, and nothing reads it.
+        result = b.pack(*values, *map(b.zeros, results[len(values) :]))
+        if not result.shape.compatible(self.shape):
+            raise CannotRun(f'its result does not fit "{name}"')
+        return result

@@ -63,7 +63,7 @@ def _require_square(x: Shape) -> None:
 
 
 class Cholesky(InDoublePrecision, opcode="cholesky"):
-    """Reads and writes one triangle. A matrix that is not positive definite gives NaN throughout."""
+    """Reads and writes one triangle. A matrix that is not positive definite gives all NaN."""
 
     lower = flag()
 

@@ -1,5 +1,7 @@
 """Parameters, constants and tuples, and ops that only pass a value on."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from hloscope.ir import Array, DType, Literal, Shape, array_shape, tuple_shape
@@ -14,7 +16,7 @@ def flatten(value: Value) -> list[Array]:
     return [leaf for each in value for leaf in flatten(each)] if type(value) is tuple else [value]
 
 
-def unflatten(shape: Shape, leaves: list[Array] | tuple[Array, ...]) -> Value:
+def unflatten(shape: Shape, leaves: Iterable[Value]) -> Value:
     remaining = iter(leaves)
 
     def take(part: Shape) -> Value:

@@ -1,0 +1,150 @@
+"""The reference: runs a module in NumPy, one instruction at a time, rounding each to its type."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from hloscope.analysis.decomposition import bind, decomposed
+from hloscope.analysis.inputs import check_inputs
+from hloscope.analysis.support import require_runnable
+from hloscope.analysis.verifier import verify
+from hloscope.ir import Array, Computation, Instruction, Module, Shape, tuple_shape
+from hloscope.ir.traversal import post_order
+from hloscope.ops import ELEMENTWISE, OPS
+from hloscope.ops.structure import flatten, unflatten
+from hloscope.ops.table import Value
+
+Observer = Callable[[Instruction, Value, tuple[int, ...]], None]
+"""Sees each instruction's value, and the iteration of each loop around it, outermost first.
+
+It sees inside loops, branches, calls and fusions, but not inside reducers and comparators.
+"""
+
+_SHAPE_BLIND = ELEMENTWISE | {"constant", "copy", "tuple", "get-tuple-element", "call", "fusion"}
+
+
+def evaluate(
+    module: Module, inputs: Sequence[Array], observer: Observer | None = None
+) -> list[Array]:
+    """The module's results. Both lists are flat, with tuples flattened depth first."""
+    verify(module)
+    require_runnable(module)
+    arguments = unflatten(tuple_shape(module.signature.parameters), check_inputs(module, inputs))
+    result = Evaluator(module, observer).computation(module.entry_name, arguments)
+    return [np.array(leaf, order="C") for leaf in flatten(result)]
+
+
+class Evaluator:
+    """Evaluates parts of a verified module. Values are arrays, perhaps views, or tuples of values."""
+
+    def __init__(self, module: Module, observer: Observer | None = None) -> None:
+        self.module = module
+        self.observer = observer
+        self.iterations: tuple[int, ...] = ()
+        self._functions: dict[str, _Function] = {}
+
+    def computation(self, name: str, arguments: Sequence[Value]) -> Value:
+        with np.errstate(all="ignore"):
+            return self._function(name)(*arguments)
+
+    def instruction(
+        self, instruction: Instruction, shapes: Sequence[Shape], operands: Sequence[Value]
+    ) -> Value:
+        """The value of one instruction, given its operands' shapes and values."""
+        with np.errstate(all="ignore"):
+            return self.meaning(instruction, shapes)(*operands)
+
+    def meaning(self, instruction: Instruction, shapes: Sequence[Shape]) -> Callable[..., Value]:
+        if OPS[instruction.opcode].is_composite:
+            parts = decomposed(self.module, instruction, shapes)
+            return Evaluator(parts)._function(parts.entry_name)
+        functions = [self._function(name) for name in instruction.callees]
+        return bind(self.module, instruction, shapes, functions).evaluate
+
+    def _function(self, name: str) -> "_Function":
+        if name not in self._functions:
+            self._functions[name] = _Function(self, self.module.computations[name])
+        return self._functions[name]
+
+
+class _Step(NamedTuple):
+    instruction: Instruction
+    meaning: Callable[..., Value] | None  # None for a parameter
+    last_uses: list[int]
+
+
+class _Function:
+    """One computation, prepared once however often it runs."""
+
+    def __init__(self, evaluator: Evaluator, computation: Computation) -> None:
+        self.evaluator = evaluator
+        self.computation = computation
+
+    @cached_property
+    def steps(self) -> list[_Step]:
+        computation = self.computation
+        live = set(post_order([computation.root_id], lambda id: computation[id].operands))
+        steps, read_later = [], {computation.root_id}
+        for each in reversed(computation.post_order()):
+            if each.id in live:
+                shapes = [operand.shape for operand in computation.operands(each)]
+                meaning = (
+                    None if each.opcode == "parameter" else self.evaluator.meaning(each, shapes)
+                )
+                last_uses = [id for id in dict.fromkeys(each.operands) if id not in read_later]
+                read_later.update(last_uses)
+                steps.append(_Step(each, meaning, last_uses))
+        return steps[::-1]
+
+    @cached_property
+    def single_opcode(self) -> str:
+        root, parameters = self.computation.root, self.computation.parameters
+        is_single = len(parameters) == 2 and sorted(root.operands) == sorted(
+            p.id for p in parameters
+        )
+        return root.opcode if is_single else ""
+
+    @cached_property
+    def runs_on_arrays(self) -> bool:
+        """Whether this computation of scalars gives the right result when handed whole arrays."""
+        return all(
+            (meaning is None or each.opcode in _SHAPE_BLIND)
+            and not any(leaf.dims for _, leaf in each.shape.leaves())
+            and all(self.evaluator._function(name).runs_on_arrays for name in each.callees)
+            for each, meaning, _ in self.steps
+        )
+
+    def __call__(self, *arguments: Value, iteration: int | None = None) -> Value:
+        evaluator, values = self.evaluator, {}
+        outer = evaluator.iterations
+        if iteration is not None:
+            evaluator.iterations = (*outer, iteration)
+        for instruction, meaning, last_uses in self.steps:
+            if meaning is None:
+                value = arguments[instruction.attrs["number"]]
+            else:
+                value = meaning(*[values[id] for id in instruction.operands])
+            values[instruction.id] = value
+            if evaluator.observer:
+                evaluator.observer(instruction, value, evaluator.iterations)
+            for id in last_uses:
+                del values[id]
+        evaluator.iterations = outer
+        return values[self.computation.root_id]
+
+    def each(self, *arguments: Array) -> list[Array]:
+        dims, evaluator = arguments[0].shape, self.evaluator
+        observer, evaluator.observer = evaluator.observer, None
+        if self.runs_on_arrays:
+            results = [np.broadcast_to(leaf, dims) for leaf in flatten(self(*arguments))]
+        else:
+            leaves = self.computation.root.shape.leaves()
+            results = [np.empty(dims, leaf.dtype.numpy) for _, leaf in leaves]
+            for index in np.ndindex(dims):
+                scalars = flatten(self(*[x[*index, ...] for x in arguments]))
+                for result, scalar in zip(results, scalars, strict=True):
+                    result[index] = scalar
+        evaluator.observer = observer
+        return results

@@ -1,0 +1,132 @@
+"""A run's inputs: checked, read from files, or made up. Results are written here too."""
+
+import math
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO, Literal, NamedTuple, get_args
+
+import numpy as np
+
+from hloscope import ir
+from hloscope.analysis.roles import Roles, find_roles
+from hloscope.analysis.support import is_elided
+from hloscope.errors import InputError
+from hloscope.ir import Array, DType, Module, Shape
+from hloscope.ops.numerics import convert, integer_range, round_to
+
+InputKind = Literal["random", "model", "zeros", "ones", "iota"]
+INPUT_KINDS: tuple[InputKind, ...] = get_args(InputKind)
+
+_SMALL_INTEGERS = 8
+
+
+class Input(NamedTuple):
+    """One array that a module takes. An element of a tuple is named like `state#0`."""
+
+    name: str
+    shape: Shape
+
+
+def module_inputs(module: Module) -> list[Input]:
+    return [
+        Input("#".join([parameter.name, *map(str, index)]), leaf)
+        for parameter in module.entry.parameters
+        for index, leaf in parameter.shape.leaves()
+    ]
+
+
+def check_inputs(module: Module, arrays: Sequence[Array]) -> list[Array]:
+    """`arrays` as NumPy arrays, each of exactly its parameter's type and dimensions."""
+    wanted = module_inputs(module)
+    if len(arrays) != len(wanted):
+        raise InputError(f"the module takes {len(wanted)} array(s), but got {len(arrays)}")
+    checked = []
+    for number, ((name, shape), given) in enumerate(zip(wanted, arrays, strict=True)):
+        array = np.asarray(given) if shape.is_array else np.zeros((), shape.dtype.numpy)
+        if array.shape != shape.dims or array.dtype != shape.dtype.numpy:
+            advice = f" Convert it with .astype({shape.dtype.numpy})." * (array.shape == shape.dims)
+            raise InputError(
+                f"input {number} ({name}) must be {shape.text(layouts=False)}, "
+                f"but is {array.dtype}{list(array.shape)}.{advice}"
+            )
+        checked.append(array)
+    return checked
+
+
+def make_inputs(module: Module, kind: str = "random", seed: int = 0) -> list[Array]:
+    """Inputs of one of `INPUT_KINDS`.
+
+    "random" gives floats in [-1, 1) and small integers, or valid ones where they index an array.
+    "model" also scales weights by their fan-in and keeps variances positive.
+    """
+    if kind not in INPUT_KINDS:
+        raise InputError(f"there are no {kind!r} inputs; choose from {', '.join(INPUT_KINDS)}")
+    shapes = [each.shape for each in module_inputs(module)]
+    if kind == "iota":
+        counts = [np.arange(shape.size).reshape(shape.dims) for shape in shapes]
+        return [convert(x, DType.S64, s.dtype) for x, s in zip(counts, shapes, strict=True)]
+    if kind in ("zeros", "ones"):
+        return [round_to(np.full(s.dims, kind == "ones", np.int8), s.dtype) for s in shapes]
+    if seed < 0:
+        raise InputError("the seed cannot be negative")
+    roles = find_roles(module)
+    if kind == "random":
+        roles = [Roles(index_limit=each.index_limit) for each in roles]
+    generator = np.random.default_rng(seed)
+    return [_random(generator, shape, each) for shape, each in zip(shapes, roles, strict=True)]
+
+
+def _random(generator: np.random.Generator, shape: Shape, roles: Roles) -> Array:
+    dtype = shape.dtype
+    if not (dtype.is_float or dtype.is_complex):
+        greatest = integer_range(dtype)[1] if dtype.is_integer else 1
+        limit = min(roles.index_limit or _SMALL_INTEGERS, greatest + 1)
+        return round_to(generator.integers(limit, size=shape.dims), dtype)
+
+    def uniform() -> Array:
+        precision = np.float64 if dtype.real is DType.F64 else np.float32
+        return np.asarray(generator.random(shape.dims, precision) * 2 - 1)
+
+    values = uniform() + 1j * uniform() if dtype.is_complex else uniform()
+    if roles.is_positive:
+        values = 1 + values / 2
+    elif roles.fan_in:
+        values = values * math.sqrt(3 / roles.fan_in)  # a product keeps its input's variance
+    return round_to(values, dtype)
+
+
+def fill_elided_constants(module: Module, seed: int = 0) -> Module:
+    """A clone in which constants written `{...}` hold made-up values, so that it can be timed."""
+    filled, generator = module.clone(), np.random.default_rng(seed)
+    for computation in filled.computations.values():
+        for each in filter(is_elided, computation.instructions):
+            arrays = tuple(_random(generator, leaf, Roles()) for _, leaf in each.shape.leaves())
+            computation.put(each.with_attrs(value=ir.Literal(arrays)))
+    return filled
+
+
+def load_inputs(module: Module, files: Sequence[Path | IO[bytes]]) -> list[Array]:
+    """Checked inputs from .npy and .npz files: by name where all are named, else in order."""
+    named: list[tuple[str, Array]] = []
+    for file in files:
+        try:
+            loaded = np.load(file, allow_pickle=False)
+            named += [("", loaded)] if isinstance(loaded, np.ndarray) else loaded.items()
+        except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
+            name = file if isinstance(file, Path) else "the file"
+            raise InputError(f"{name} cannot be read as .npy or .npz: {error}") from error
+    wanted, by_name = module_inputs(module), dict(named)
+    arrays = [array for _, array in named]
+    if len(named) == len(wanted) and all(each.name in by_name for each in wanted):
+        arrays = [by_name[each.name] for each in wanted]
+    # The format has no names for bf16 and its kin, and stores them as raw bytes.
+    for number, (array, (_, shape)) in enumerate(zip(arrays, wanted, strict=False)):
+        if np.asarray(array).dtype == np.dtype(f"V{shape.dtype.itemsize}"):
+            arrays[number] = array.view(shape.dtype.numpy)
+    return check_inputs(module, arrays)
+
+
+def save_arrays(file: Path | IO[bytes], arrays: Sequence[Array]) -> None:
+    """Write an .npz of arr_0, arr_1 and so on. Types that NumPy lacks are stored as raw bytes."""
+    np.savez(file, *[x if x.dtype.isbuiltin == 1 else x.view(f"V{x.itemsize}") for x in arrays])

@@ -1,0 +1,116 @@
+"""What in a verified module cannot run, and why. Such a module still opens and steps."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from hloscope.analysis.decomposition import decomposed
+from hloscope.analysis.verifier import is_dynamic
+from hloscope.errors import UnsupportedHlo
+from hloscope.ir import Computation, DType, Instruction, Module, Shape
+from hloscope.ops import OPS, CannotRun
+from hloscope.ops.communication import SEVERAL_DEVICES, Collective
+from hloscope.ops.conversion import is_tiled
+
+_LISTED = 8
+_LARGEST_ARRAY = 1 << 48  # bytes; more than any address space gives a process
+
+
+class Obstacle(NamedTuple):
+    instruction: Instruction
+    reason: str
+    computation: str
+
+    def __str__(self) -> str:
+        return f"{self.instruction} ({self.instruction.opcode}): {self.reason}"
+
+
+def obstacles(module: Module) -> list[Obstacle]:
+    computations = module.reachable()
+    repeated = _repeated(computations)
+    found = []
+    for computation in computations:
+        for each in computation.instructions:
+            reason = why_not(module, computation, each)
+            if each.opcode == "rng" and computation.name in repeated:
+                reason = "it would repeat its numbers each time it runs; use rng-bit-generator"
+            if reason:
+                found.append(Obstacle(each, reason, computation.name))
+    return found
+
+
+def require_runnable(module: Module) -> None:
+    if not (found := obstacles(module)):
+        return
+    first, *others = found
+    lines = [f"  {each}" for each in others[:_LISTED]]
+    if others:
+        lines.insert(0, "Nor can these:")
+    if others[_LISTED:]:
+        lines.append(f"  and {len(others) - _LISTED} more")
+    raise UnsupportedHlo(
+        f"{first.instruction} ({first.instruction.opcode}) cannot run: {first.reason}",
+        first.instruction.span,
+        "\n".join([*lines, "The module's passes can still be explored."]),
+        module.source,
+    )
+
+
+def why_not(module: Module, computation: Computation, instruction: Instruction) -> str:
+    """Why `instruction` cannot run; empty where it can."""
+    row, shape = OPS.get(instruction.opcode), instruction.shape
+    if row is None:
+        return "hloscope does not know this op"
+    if row.cannot_run:
+        return row.cannot_run
+    operands = [operand.shape for operand in computation.operands(instruction)]
+    if is_dynamic(shape) or any(map(is_dynamic, operands)):
+        return "it works on a dynamic shape"
+    if shape.dtype is DType.OPAQUE:
+        return "its shape is opaque"
+    if shape.nbytes > _LARGEST_ARRAY:
+        return f"it needs {shape.nbytes:,} bytes, which no device has"
+    if is_elided(instruction):
+        return "its data was left out of the text; dump with --xla_dump_large_constants"
+    if instruction.opcode == "bitcast" and not _is_plain_bitcast(operands[0], shape):
+        return "it depends on a tiled or packed layout"
+    if issubclass(row, Collective) and _device_count(module) > 1:
+        return SEVERAL_DEVICES
+    if row.is_composite:
+        try:
+            decomposed(module, instruction, operands)
+        except CannotRun as error:
+            return error.message
+    return ""
+
+
+def is_elided(instruction: Instruction) -> bool:
+    return instruction.opcode == "constant" and instruction.attrs["value"].arrays is None
+
+
+def _is_plain_bitcast(source: Shape, target: Shape) -> bool:
+    """Whether it means the same with tiles dropped and a byte for each sub-byte element."""
+    if is_tiled(source) or is_tiled(target):
+        same_tiles = source.layout.suffix.split("S(")[0] == target.layout.suffix.split("S(")[0]
+        same_minor = source.physical_dims[-2:] == target.physical_dims[-2:]
+        if not (same_tiles and same_minor):
+            return False
+    is_packed = "E(" in source.layout.suffix + target.layout.suffix
+    return source.nbytes == target.nbytes and not (is_packed and source.size != target.size)
+
+
+def _device_count(module: Module) -> int:
+    counts = (str(module.attrs.get(name, 1)) for name in ("replica_count", "num_partitions"))
+    return max(int(count) if count.isdecimal() else 1 for count in counts)
+
+
+def _repeated(computations: list[Computation]) -> set[str]:
+    """The computations, given callees first, that may run more than once."""
+    calls: Counter[str] = Counter()
+    for computation in reversed(computations):
+        for each in computation.instructions:
+            is_once = (
+                each.opcode in ("call", "fusion", "conditional") and calls[computation.name] < 2
+            )
+            for callee in each.callees:
+                calls[callee] += 1 if is_once else 2
+    return {name for name, count in calls.items() if count > 1}

@@ -1,0 +1,12 @@
+"""What known custom calls compute, in plain HLO: one file for each library."""
+
+from hloscope.ops.library import (  # noqa: F401  (each adds its targets to the table)
+    blas,
+    dnn,
+    lapack,
+    sorting,
+    xla,
+)
+from hloscope.ops.library.targets import TARGETS, Call, read_config
+
+__all__ = ["TARGETS", "Call", "read_config"]
