@@ -14,11 +14,10 @@ class Computation:
     Passes edit through a `Rewriter`, never through the methods here.
     """
 
-    __slots__ = ("_predecessors", "_records", "_successors", "_users", "name", "root_id", "thread")
-
     def __init__(self, name: str, thread: str = "") -> None:
         self.name = name
         self.thread = thread  # `execution_thread`, where the text names one
+        self.attrs: dict[str, str] = {}  # any others after its closing brace, as written
         self.root_id = -1
         self._records: dict[int, Instruction] = {}
         self._users: dict[int, dict[int, None]] = {}  # dicts as ordered sets
@@ -116,6 +115,7 @@ class Computation:
 
     def clone(self) -> "Computation":
         twin = Computation(self.name, self.thread)
+        twin.attrs = self.attrs.copy()
         twin.root_id = self.root_id
         twin._records = self._records.copy()
         twin._users = {id: users.copy() for id, users in self._users.items()}
