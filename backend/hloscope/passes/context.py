@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from hloscope.hardware import Hardware
+from hloscope.planning.plans import Tiles
 
 
 @dataclass(frozen=True)
@@ -21,3 +22,7 @@ class Options:
 class Context:
     hardware: Hardware
     options: Options = Options()
+
+    @property
+    def tiles(self) -> Tiles:
+        return Tiles(self.options.tile_transposes, self.options.pad_tiles)

@@ -13,10 +13,12 @@ from hloscope.passes import (
     copy_insertion,
     cse,
     dce,
+    fusion,
     inline,
     lower_dots,
     schedule,
     simplify,
+    split,
 )
 from hloscope.passes.context import Context
 from hloscope.passes.copies import CopyRecord
@@ -42,6 +44,8 @@ PASSES = (
     Pass("cse", "Compute equal values once", cse.run, optional=True),
     Pass("dce", "Remove what no result depends on", dce.run, optional=True),
     Pass("layout-assignment", "Choose each array's order in memory", layout.run),
+    Pass("split", "Cut up what one kernel would do badly", split.run),
+    Pass("fusion", "Choose what shares a kernel", fusion.run, optional=True, runs_when_off=True),
     Pass("copy-insertion", "Copy what would be overwritten while in use", copy_insertion.run),
     Pass("schedule", "Order the instructions so that little memory is live", schedule.run),
     Pass("buffer-assignment", "Give every array its place in memory", buffers.run),

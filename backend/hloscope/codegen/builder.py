@@ -1,0 +1,222 @@
+"""What an emitter writes a kernel with: the code of one thread, for any target."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import ClassVar, NamedTuple
+
+from hloscope.codegen.function import Function, bytes_of
+from hloscope.codegen.values import Value, join
+from hloscope.indexing.expr import LANE, ZERO, Atom, Digit, Expr, Variable, constant, variable
+from hloscope.indexing.maps import Bound
+from hloscope.planning.plans import Plan, ceil_div
+
+
+class Buffer(NamedTuple):
+    """`size` elements of an LLVM type, in global or shared memory."""
+
+    pointer: Value
+    type: str
+    size: int
+    invariant: bool = False  # nothing writes it while the kernel runs
+    shared: bool = False
+
+
+class Argument(NamedTuple):
+    """A buffer as a kernel receives it, with what buffer assignment knows of it."""
+
+    type: str
+    size: int
+    noalias: bool  # no other argument overlaps it
+    invariant: bool  # no result overlaps it
+
+
+class Code(NamedTuple):
+    """A finished kernel."""
+
+    llvm_ir: str
+    shared_bytes: int
+
+
+def index_type(*exprs: Expr) -> str:
+    """32-bit arithmetic is faster, on a GPU much so; it may wrap as long as the result fits."""
+    fits = all(expr.low > -(1 << 31) and expr.high < (1 << 31) - 1 for expr in exprs)
+    return "i32" if fits else "i64"
+
+
+class KernelBuilder(Function, ABC):
+    """Lowers index expressions, and leaves to a target what only the machine can do."""
+
+    pointer_type: ClassVar[str] = "ptr"
+    # Whether a vector access must lie on a multiple of its size, as on a GPU.
+    aligned_access: ClassVar[bool] = True
+
+    def __init__(self, name: str, plan: Plan, arguments: Sequence[Argument]) -> None:
+        super().__init__()
+        self.name, self.plan, self.arguments = name, plan, arguments
+        self.buffers = [
+            Buffer(
+                self.named(self.pointer_type, f"%buffer{number}"),
+                each.type,
+                each.size,
+                each.invariant,
+            )
+            for number, each in enumerate(arguments)
+        ]
+        self.scalars = [self.named("i32", f"%scalar{n}") for n in range(len(plan.launches[0]))]
+        self.shared_bytes = 0
+        block, thread = self._position()
+        self.block = self.bind(block, plan.blocks, "block")
+        self.thread = self.bind(thread, plan.threads, "thread")
+
+    def parameters(self) -> list[str]:
+        """The buffers, with their alias marks, and then the scalars."""
+        marks = [
+            "noalias " * each.noalias + "readonly " * each.invariant for each in self.arguments
+        ]
+        pairs = zip(marks, self.buffers, strict=True)
+        buffers = [f"{self.pointer_type} {mark}{buffer.pointer.ref}" for mark, buffer in pairs]
+        return [*buffers, *map(str, self.scalars)]
+
+    # What targets provide
+
+    @abstractmethod
+    def _position(self) -> tuple[Value, Value]:
+        """The block's number and the thread's."""
+
+    @abstractmethod
+    def _shared_memory(self) -> Value: ...
+
+    @abstractmethod
+    def finish(self) -> Code: ...
+
+    @abstractmethod
+    def library(self, function: str, *operands: Value) -> Value:
+        """A function of C's math library, by its name for doubles, on scalars."""
+
+    def barrier(self) -> None:
+        """Wait for the block's other threads, if it has any."""
+
+    def _shuffle_word(self, word: Value, mask: int) -> Value:
+        raise NotImplementedError
+
+    def address(self, buffer: Buffer, offset: Value, lanes: int, align: int, writes: bool) -> Value:
+        """The pointer for one access. The simulator checks it here."""
+        return self.step(buffer.pointer, buffer.type, offset)
+
+    def to_bfloat(self, x: Value) -> Value:
+        """The bits of a float rounded to bfloat16, ties to even."""
+        bits = x.as_bits()
+        rounded = (bits + (((bits >> 16) & 1) + 0x7FFF)) >> 16
+        return x.is_nan().select(0x7FC0, rounded).resize("i16")
+
+    def from_bfloat(self, bits: Value) -> Value:
+        return (bits.resize("i32") << 16).bitcast("float")
+
+    def fast(self, function: str, x: Value, precision: int) -> Value | None:
+        """A float function in the target's own instructions, right to `precision` bits; or None."""
+        return None
+
+    def divide(self, x: Value, y: Value, precision: int) -> Value:
+        return x / y
+
+    # Index arithmetic
+
+    def bind(self, value: Value, extent: int, stem: str = "x") -> Expr:
+        """A variable for `value`, which is known to lie in `[0, extent)`."""
+        expr = variable(self.fresh(stem), extent)
+        if expr.atom:
+            self.cache[expr.atom.text] = value
+        return expr
+
+    def index(self, expr: Expr, type: str = "") -> Value:
+        type = type or index_type(expr)
+        if (expr, type) not in self.cache:
+            varying, uniform = expr.partition(lambda atom: atom.lanes > 1)
+            if varying.terms and uniform.terms:
+                value = self.index(uniform, type) + self.index(varying, type)
+            elif expr.offset and expr.terms:
+                value = self.index(expr - expr.offset, type) + expr.offset
+            else:
+                terms = [self._term(atom, weight, type) for atom, weight in expr.terms]
+                value = sum(terms[1:], terms[0]) if terms else self.constant(type, expr.offset)
+            self.cache[expr, type] = value
+        result: Value = self.cache[expr, type]
+        return result
+
+    def _term(self, atom: Atom, weight: int, type: str) -> Value:
+        if isinstance(atom, Variable) and atom.name == LANE:
+            return self.vector(type, [lane * weight for lane in range(atom.lanes)])
+        if isinstance(atom, Digit) and atom.text not in self.cache:
+            value = self.index(atom.base, index_type(atom.base, constant(atom.divisor)))
+            value = value // atom.divisor if atom.divisor > 1 else value
+            self.cache[atom.text] = value % atom.radix if atom.radix else value
+        known: Value = self.cache[atom.text]
+        value = known.resize(type, signed=atom.low < 0).splat(atom.lanes)
+        return value * weight if weight != 1 else value
+
+    def holds(self, bounds: Iterable[Bound]) -> Value | None:
+        """Where all of `bounds` hold; None where they always do."""
+        result = None
+        for position, extent in bounds:
+            if position.lanes > 1 and extent % position.lanes == 0:
+                # Often a whole vector is in or out, and then the test needs no lanes.
+                coarse = position // position.lanes
+                if coarse.lanes == 1:
+                    position, extent = coarse, extent // position.lanes
+            if not position.within(extent):
+                inside = self.index(position, index_type(position, constant(extent))).below(extent)
+                result = inside if result is None else result & inside
+        return result
+
+    def clamp(self, position: Expr, extent: int) -> Expr:
+        """`position`, which has no lanes, or any value in `[0, extent)` where it lies outside."""
+        if position.within(extent):
+            return position
+        value = self.index(position, index_type(position, constant(extent)))
+        return self.bind(value.intrinsic("umin", extent - 1), extent)
+
+    def share(self, start: Expr, count: int, limit: int) -> Iterator[Expr]:
+        """This thread's share of the `count` positions from `start` on that lie below `limit`."""
+        threads, first = self.plan.threads, start + self.thread
+        if count == threads and first.within(limit):
+            yield first
+            return
+        type = index_type(start + count + threads, constant(limit))
+        stop = self.index(start + count, type).intrinsic("umin", limit)
+        with self.count(self.index(first, type), stop, threads) as position:
+            yield self.bind(position, limit)
+
+    @contextmanager
+    def loop(self, count: int) -> Iterator[Expr]:
+        if count == 1:
+            yield ZERO
+            return
+        with self.count(self.constant(index_type(constant(count)), 0), count) as counter:
+            yield self.bind(counter, count, "step")
+
+    def batches(self, steps: range, unroll: int) -> Iterator[list[Expr]]:
+        """`steps` in groups of `unroll` to emit side by side: in a loop, and then those left."""
+        whole = len(steps) // unroll
+        if whole:
+            with self.loop(whole) as batch:
+                yield [batch * unroll + steps.start + each for each in range(unroll)]
+        if rest := steps[whole * unroll :]:
+            yield [constant(step) for step in rest]
+
+    # Cooperation
+
+    def shared(self, type: str, size: int) -> Buffer:
+        """A new array that the threads of a block share."""
+        start = self.shared_bytes
+        self.shared_bytes += ceil_div(size * bytes_of(type), 16) * 16
+        return Buffer(self.step(self._shared_memory(), "i8", start), type, size, shared=True)
+
+    def shuffle(self, value: Value, mask: int) -> Value:
+        """The `value` of the thread in this warp whose number differs by the bits of `mask`."""
+        if value.bits * value.lanes < 32:
+            words = value.as_bits().resize("i32")
+            return self.shuffle(words, mask).resize(f"i{value.bits}").bitcast(value.type)
+        words = value.bitcast("i32", value.bits * value.lanes // 32)
+        swapped = join([self._shuffle_word(words[n], mask) for n in range(words.lanes)])
+        return swapped.bitcast(value.type, value.lanes)

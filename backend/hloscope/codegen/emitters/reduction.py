@@ -1,0 +1,194 @@
+"""Row and column reductions, and whatever is computed from them over the same rows or columns."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from hloscope.codegen.builder import Buffer, KernelBuilder
+from hloscope.codegen.emitters.team import Team
+from hloscope.codegen.fused import FusedEmitter
+from hloscope.codegen.memory import load, store
+from hloscope.codegen.scalar.reducer import Accumulator
+from hloscope.codegen.scalar.storage import storage_type
+from hloscope.codegen.values import Value
+from hloscope.indexing.expr import ZERO, Expr, lane, variable
+from hloscope.indexing.maps import Bound
+from hloscope.indexing.point import Point
+from hloscope.planning.plans import ColumnPlan, ReducePlan, RowPlan, ceil_div
+from hloscope.planning.reductions import swept_inputs
+from hloscope.planning.region import Element
+
+
+class Step(NamedTuple):
+    """One vector of a sweep, and when its lanes lie within the reduced extent."""
+
+    point: Point
+    inside: list[Bound]
+
+
+class Sweeper(ABC):
+    """Where a thread stands among the kept elements, and how it steps through the reduced ones."""
+
+    team: Team
+    kept: tuple[dict[str, Expr], ...]  # the layers of a point that give `k`
+    alive: Bound  # the last block may have teams to spare: they work along, but write nothing
+
+    def __init__(self, plan: ReducePlan, k: KernelBuilder) -> None:
+        self.plan, self.k = plan, k
+
+    @abstractmethod
+    def _position(self, step: Expr) -> tuple[Expr, list[Bound]]:
+        """`r` at a step."""
+
+    @abstractmethod
+    def _full_steps(self) -> range:
+        """The steps that lie inside for every thread."""
+
+    def sweep(self) -> Iterator[list[Step]]:
+        plan, full = self.plan, self._full_steps()
+        if plan.unroll >= plan.steps or not full:
+            parts = [(range(plan.steps), plan.steps)]
+        else:
+            parts = [(range(full.start), 1), (full, plan.unroll), (range(full.stop, plan.steps), 2)]
+        for steps, unroll in parts:
+            for batch in self.k.batches(steps, unroll):
+                yield [self._step(step) for step in batch]
+
+    def _step(self, step: Expr) -> Step:
+        r, inside = self._position(step)
+        lanes = r.lanes if isinstance(self.plan, RowPlan) else self.plan.width
+        slot = (step * self.plan.threads + self.k.thread) * self.plan.width + lane(lanes)
+        return Step(Point({"r": r, "slot": slot}, *self.kept), inside)
+
+
+class _Rows(Sweeper):
+    plan: RowPlan
+
+    def __init__(self, plan: RowPlan, k: KernelBuilder) -> None:
+        super().__init__(plan, k)
+        seat, member = divmod(k.thread, plan.team)
+        self.team = Team(k, plan.team, member, seat, distance=1)
+        self.alive = Bound(k.block * plan.teams + seat, plan.kept)
+        row = k.clamp(*self.alive)
+        self.kept = ({"k": row},)
+        self._start = row * plan.reduced
+
+    def _position(self, step: Expr) -> tuple[Expr, list[Bound]]:
+        plan = self.plan
+        first = (step * plan.team + self.team.member) * plan.width
+        # A thread that is alone knows where the row ends, and takes a narrower vector there.
+        lanes = min(plan.width, plan.reduced - first.low) if plan.team == 1 else plan.width
+        r = first + lane(lanes)
+        if not plan.realigned:
+            return r, [Bound(r, plan.reduced)]
+        # The same shift in two forms: one cancels out of addresses, the other knows its range.
+        vectors, shift = divmod(self._start, plan.width)
+        return r + vectors * plan.width - self._start, [Bound(r - shift, plan.reduced)]
+
+    def _full_steps(self) -> range:
+        plan = self.plan
+        return range(plan.realigned, plan.reduced // (plan.team * plan.width))
+
+
+class _Columns(Sweeper):
+    def __init__(self, plan: ColumnPlan, k: KernelBuilder) -> None:
+        super().__init__(plan, k)
+        member, seat = divmod(k.thread, plan.teams)
+        self.team = Team(k, plan.team, member, seat, distance=plan.teams)
+        outer, strip = divmod(k.block, ceil_div(plan.inner, plan.teams * plan.width))
+        vector = strip * plan.teams + seat
+        self.alive = Bound(vector * plan.width + lane(plan.width), plan.inner)
+        vector = k.clamp(vector, ceil_div(plan.inner, plan.width))
+        self.kept = (
+            {"k": outer * plan.inner + variable("column", plan.inner)},
+            {"column": vector * plan.width + lane(plan.width)},
+        )
+
+    def _position(self, step: Expr) -> tuple[Expr, list[Bound]]:
+        r = step * self.plan.team + self.team.member
+        return self.k.clamp(r, self.plan.reduced), [Bound(r, self.plan.reduced)]
+
+    def _full_steps(self) -> range:
+        return range(self.plan.reduced // self.plan.team)
+
+
+def emit_reduction(plan: ReducePlan, fused: FusedEmitter, outputs: Sequence[Buffer]) -> None:
+    k = fused.k
+    if isinstance(plan, RowPlan):
+        sweeper: Sweeper = _Rows(plan, k)
+    else:
+        assert isinstance(plan, ColumnPlan)
+        sweeper = _Columns(plan, k)
+    for number, stage in enumerate(plan.stages):
+        stashed = [element for element, first in plan.stashed if first == number]
+        _reduce(fused, sweeper, stage, stashed)
+
+    def write(chosen: list[tuple[Element, Buffer]], steps: list[Step]) -> None:
+        # An output may share an input's buffer, so all reads come first.
+        pending = [
+            (
+                buffer,
+                point(fused.region.accesses.address(element)),
+                fused.value(element, point),
+                inside,
+            )
+            for point, inside in steps
+            for element, buffer in chosen
+        ]
+        for buffer, at, value, inside in pending:
+            store(k, buffer, at, value, [sweeper.alive, *inside])
+
+    pairs = list(zip(plan.outputs, outputs, strict=True))
+    if full := [pair for pair in pairs if pair[1].size != plan.kept]:
+        for batch in sweeper.sweep():
+            write(full, batch)
+    if kept := [pair for pair in pairs if pair[1].size == plan.kept]:
+        with k.when(k.holds([Bound(sweeper.team.member, 1)])):
+            write(kept, [Step(Point({"r": ZERO}, *sweeper.kept), [])])
+
+
+def _reduce(
+    fused: FusedEmitter, sweeper: Sweeper, stage: Sequence[Element], stashed: Sequence[Element]
+) -> None:
+    """One sweep, after which every thread of a team holds the results of `stage`."""
+    k, plan, region = fused.k, sweeper.plan, fused.region
+    ops = [region[id] for id, _ in stage]
+    reducers = [fused.reducer(op) for op in ops]
+    inputs = [swept_inputs(region, reduce, variable("r", plan.reduced)) for reduce in stage]
+    # The plan holds only reductions whose initial value may be folded in any number of times.
+    initials = [
+        reducer.enter([fused.value((id, ()), Point()) for id in op.operands[len(arrays) :]])
+        for op, reducer, arrays in zip(ops, reducers, inputs, strict=True)
+    ]
+    accumulators = [
+        Accumulator(k, *pair, plan.width) for pair in zip(reducers, initials, strict=True)
+    ]
+    size = plan.steps * plan.threads * plan.width
+    stashes = {e: k.shared(storage_type(region[e[0]].shape.dtype), size) for e in stashed}
+
+    for batch in sweeper.sweep():
+        folded = [[[fused.value(e, point) for e in each] for each in inputs] for point, _ in batch]
+        for (point, inside), values in zip(batch, folded, strict=True):
+            mask, lanes = k.holds(inside), point["slot"].lanes
+            if lanes < plan.width:
+                padded = [min(n, lanes - 1) for n in range(plan.width)]
+                values = [[value.pick(padded) for value in each] for each in values]
+                mask = k.holds([Bound(lane(plan.width), lanes)])
+            for accumulator, reducer, each in zip(accumulators, reducers, values, strict=True):
+                accumulator.add(reducer.enter(each), mask)
+            for element, stash in stashes.items():
+                store(k, stash, point["slot"], fused.value(element, point))
+
+    for element, stash in stashes.items():
+        fused.provided[element] = partial(_unstash, k, stash)
+    partials = [accumulator.totals for accumulator in accumulators]
+    totals = sweeper.team.combine(reducers, partials, initials, lanes_too=isinstance(plan, RowPlan))
+    for reduce, op, reducer, total in zip(stage, ops, reducers, totals, strict=True):
+        results = reducer.leave(total)
+        fused.provide(reduce, results if op.shape.is_tuple else results[0])
+
+
+def _unstash(k: KernelBuilder, stash: Buffer, point: Point) -> Value:
+    """Each thread reads back only what it wrote, so a stash needs no barrier."""
+    return load(k, stash, point["slot"])

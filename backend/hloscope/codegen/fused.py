@@ -1,0 +1,193 @@
+"""The fused emitter: any element of any instruction in a kernel, computed on demand.
+
+Each instruction has a generator that yields the elements it needs and is sent their values. A
+stack of generators takes the place of recursion. Values are cached by element and point, for as
+long as the branch or loop that made them lasts.
+"""
+
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from typing import Any
+
+from hloscope.codegen.builder import Buffer, KernelBuilder, index_type
+from hloscope.codegen.function import Cell
+from hloscope.codegen.memory import load
+from hloscope.codegen.scalar.conversions import convert, reinterpret
+from hloscope.codegen.scalar.elemental import elementwise, scalar_constant
+from hloscope.codegen.scalar.reducer import Accumulator, Reducer
+from hloscope.codegen.scalar.storage import storage_type, widen
+from hloscope.codegen.values import Value
+from hloscope.indexing.expr import Index, Lookup, of_atom
+from hloscope.indexing.linear import address, flatten
+from hloscope.indexing.maps import INDEX_MAPS, Access, Bound, Read, possible
+from hloscope.indexing.point import Point
+from hloscope.ir import DType, Instruction, Kind
+from hloscope.planning.region import Element, Region
+
+# Most generators give a Value; that of a variadic reduction gives a list of them.
+Generating = Generator[tuple[Element, Point], Any, Any]
+
+# Inner loops are unrolled while the copies of the innermost body stay this few.
+_MOST_UNROLLED = 16
+
+
+class FusedEmitter:
+    def __init__(self, k: KernelBuilder, region: Region, inputs: Mapping[int, Buffer]) -> None:
+        self.k, self.region, self._inputs = k, region, inputs
+        # Elements that the kernel holds already, such as a tile's. The key has the index, so
+        # the same instruction wanted at any other index is still computed or loaded.
+        self.provided: dict[Element, Callable[[Point], Any]] = {}
+        self._copies = 1
+
+    def value(self, element: Element, point: Point) -> Value:
+        result: Value = self._run(self._want(element, point))
+        return result
+
+    def provide(self, element: Element, value: Value | list[Value]) -> None:
+        self.provided[element] = lambda _: value
+
+    def look_up(self, lookups: Iterable[Lookup], point: Point) -> None:
+        """Make the run-time indices of an access known to the index arithmetic."""
+        self._run(self._look_up(lookups, point))
+
+    def holds(self, bounds: Iterable[Bound], point: Point) -> Value | None:
+        return self.k.holds(Bound(point(position), extent) for position, extent in bounds)
+
+    def reducer(self, op: Instruction) -> Reducer:
+        return Reducer(self.k, self.region.accesses.module.computations[op.attrs["to_apply"]])
+
+    def _run(self, first: Generating) -> Any:
+        cache = self.k.cache
+        stack: list[tuple[Generating, Any]] = [(first, None)]
+        answer = None
+        while True:
+            generator, key = stack[-1]
+            try:
+                element, point = generator.send(answer)
+            except StopIteration as finished:
+                stack.pop()
+                if not stack:
+                    return finished.value
+                answer = cache[key] = finished.value
+                continue
+            key = element, point.signature(element[1])
+            answer = cache.get(key)
+            if answer is None:
+                stack.append((self._generate(element, point), key))
+
+    def _want(self, element: Element, point: Point) -> Generating:
+        return (yield element, point)
+
+    def _want_all(self, reads: Iterable[Read], point: Point) -> Generating:
+        values = []
+        for read in reads:
+            values.append((yield (read.operand, read.at), point))
+        return values
+
+    def _generate(self, element: Element, point: Point) -> Generating:
+        k, accesses = self.k, self.region.accesses
+        op, index = self.region[element[0]], element[1]
+        if provider := self.provided.get(element):
+            return provider(point)
+        if op.id not in self.region.members:
+            return load(k, self._inputs[op.id], point(accesses.address(element)))
+        access = accesses.access(element)
+        yield from self._look_up(access.lookups, point)
+        match op.opcode:
+            case "constant":
+                return scalar_constant(k, op)
+            case "iota":
+                position = k.index(point(index[op.attrs["iota_dimension"]]))
+                source = DType(f"s{position.bits}")
+                return convert(k, position, source, op.shape.dtype)
+            case "get-tuple-element":
+                (results,) = yield from self._want_all(access.reads, point)
+                return results[op.attrs["index"]]
+            case "reduce" | "reduce-window":
+                results = yield from self._fold(op, access, point, point.lanes(index))
+                return results if op.shape.is_tuple else results[0]
+            case "bitcast" | "bitcast-convert":
+                pieces = yield from self._want_all(access.reads, point)
+                return self._reinterpret(op, index, pieces, point)
+            case "concatenate":
+                return (yield from self._branch(op, access.reads, point, point.lanes(index)))
+            case opcode if opcode in INDEX_MAPS:
+                return (yield from self._choose(access.reads, point))
+        operands = yield from self._want_all(access.reads, point)
+        return elementwise(k, accesses.computation, op, operands)
+
+    def _look_up(self, lookups: Iterable[Lookup], point: Point) -> Generating:
+        for lookup in lookups:
+            known = point(of_atom(lookup))
+            if known.atom is None:
+                continue  # there is only one place that it can be clamped to
+            dtype = self.region[lookup.instruction].shape.dtype
+            start = widen(self.k, (yield (lookup.instruction, lookup.index), point), dtype)
+            signed = dtype.kind is Kind.SIGNED
+            start = start.resize("i64" if start.bits > 32 else index_type(known), signed)
+            if signed:
+                start = start.intrinsic("smax", lookup.low)
+            start = start.intrinsic("smin" if signed else "umin", lookup.high)
+            self.k.cache.setdefault(known.atom.text, start)
+
+    def _remaining(self, reads: Sequence[Read], point: Point) -> Sequence[Read]:
+        """The reads that can count at `point`, with their bounds taken there."""
+        placed = [
+            read._replace(when=tuple(Bound(point(at), extent) for at, extent in read.when))
+            for read in reads
+        ]
+        return possible(placed) or placed[-1:]
+
+    def _choose(self, reads: Sequence[Read], point: Point) -> Generating:
+        """The first read whose bounds hold. All are made, so that no load waits for a branch."""
+        reads = self._remaining(reads, point)
+        *guarded, result = yield from self._want_all(reads, point)
+        for read, value in reversed(list(zip(reads, guarded, strict=False))):
+            inside = self.k.holds(read.when)
+            result = inside.select(value, result) if inside else value
+        return result
+
+    def _branch(
+        self, op: Instruction, reads: Sequence[Read], point: Point, lanes: int
+    ) -> Generating:
+        """One of many reads that exclude each other, made only where some lane needs it."""
+        reads = self._remaining(reads, point)
+        if len(reads) == 1:
+            return (yield from self._choose([reads[0]._replace(when=())], point))
+        result = Cell(self.k, storage_type(op.shape.dtype), lanes)
+        result.set(0)
+        for read in reads:
+            inside = self.k.holds(read.when)
+            with self.k.when(inside and inside.any()):
+                value = yield (read.operand, read.at), point
+                result.set(inside.select(value, result.get()) if inside else value)
+        return result.get()
+
+    def _fold(self, op: Instruction, access: Access, point: Point, lanes: int) -> Generating:
+        """A reduction that one thread does alone, in order, starting from its initial value."""
+        count = len(op.operands) // 2
+        initial, reads = access.reads[:count], access.reads[count:]
+        reducer = self.reducer(op)
+        start = reducer.enter((yield from self._want_all(initial, point)))
+        accumulator = Accumulator(self.k, reducer, start, lanes)
+        steps, outer = range(access.loop.high + 1 if reads else 0), self._copies
+        unroll = max(1, min(len(steps), _MOST_UNROLLED // outer))
+        unroll = unroll if unroll == len(steps) else min(unroll, 4)
+        self._copies *= unroll
+        for batch in self.k.batches(steps, unroll):
+            for step in batch:
+                inner = point.inside(dict.fromkeys(access.loop.variables, step))
+                values = yield from self._want_all(reads, inner)
+                accumulator.add(reducer.enter(values), self.holds(reads[0].when, inner))
+        self._copies = outer
+        return reducer.leave(accumulator.totals)
+
+    def _reinterpret(
+        self, op: Instruction, index: Index, pieces: list[Value], point: Point
+    ) -> Value:
+        source, target = self.region[op.operands[0]].shape, op.shape
+        if source.size == target.size:
+            return pieces[0].bitcast(storage_type(target.dtype))
+        by_layout = op.opcode == "bitcast"
+        position = address(index, target) if by_layout else flatten(index, target.dims)
+        part = self.k.index(point(position % max(1, target.size // source.size)))
+        return reinterpret(pieces, part, (source.dtype.bits, target.dtype.bits), target.dtype)

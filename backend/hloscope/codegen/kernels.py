@@ -1,0 +1,222 @@
+"""A compiled module's kernels: planned at once, emitted and compiled only on request."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from hloscope.analysis.control_flow import regions
+from hloscope.codegen import llvm
+from hloscope.codegen.builder import Argument, Code, KernelBuilder
+from hloscope.codegen.emitters.blas import emit_blas
+from hloscope.codegen.emitters.loop import emit_loop, emit_update
+from hloscope.codegen.emitters.reduction import emit_reduction
+from hloscope.codegen.emitters.sort import Sorter
+from hloscope.codegen.emitters.transpose import emit_transpose
+from hloscope.codegen.fused import FusedEmitter
+from hloscope.codegen.scalar.storage import storage_type
+from hloscope.codegen.targets import libdevice
+from hloscope.codegen.targets.host import HostBuilder
+from hloscope.codegen.targets.nvptx import NvptxBuilder
+from hloscope.codegen.targets.simulator import SimulatorBuilder
+from hloscope.hardware import Hardware
+from hloscope.ir import Computation, Instruction, Module, Shape
+from hloscope.ir.fingerprint import computation_fingerprints, digest
+from hloscope.passes.buffers import Slice
+from hloscope.passes.pipeline import Compilation
+from hloscope.planning.cost import Cost, Planned
+from hloscope.planning.library import plan_gemm, plan_sort
+from hloscope.planning.planner import plan_region
+from hloscope.planning.plans import (
+    GemmPlan,
+    LoopPlan,
+    Plan,
+    ReducePlan,
+    SortPlan,
+    TransposePlan,
+    UpdatePlan,
+)
+from hloscope.planning.region import Accesses, Region
+
+Target = Literal["gpu", "simulator", "cpu"]
+
+_KERNEL_OPS = ("fusion", "copy", "sort", "dot")
+
+
+@dataclass(frozen=True)
+class Work:
+    """What equal instructions share: the plan, and the code made from it."""
+
+    key: str  # covers all that the code depends on but the hardware
+    module: Module
+    hardware: Hardware
+    instruction: Instruction  # the first of them
+    region: Region | None  # for a fusion or a copy
+    inputs: tuple[int, ...]  # the ids in `region` of the operands
+    shapes: tuple[Shape, ...]  # of the operands and then of the results
+    arguments: tuple[Argument, ...]
+    plan: Plan
+    cost: Cost
+
+    @property
+    def symbol(self) -> str:
+        """Never made from the user's names."""
+        return f"{self.plan.emitter.replace('-', '_')}_{self.key[:12]}"
+
+    @property
+    def is_library_call(self) -> bool:
+        return isinstance(self.plan, GemmPlan) and self.hardware.is_gpu
+
+    def code(self, target: Target) -> Code:
+        given = self.symbol, self.plan, self.arguments
+        if target == "gpu":
+            k: KernelBuilder = NvptxBuilder(*given, self.hardware.capability)
+        else:
+            k = SimulatorBuilder(*given) if target == "simulator" else HostBuilder(*given)
+        if self.plan.blocks:
+            with self.module.locating_errors():
+                self._emit(k)
+        return k.finish()
+
+    def _emit(self, k: KernelBuilder) -> None:
+        plan, attrs = self.plan, self.instruction.attrs
+        if isinstance(plan, GemmPlan):
+            return emit_blas(plan, k, self.shapes[0].dtype)
+        if isinstance(plan, SortPlan):
+            comparator = self.module.computations[attrs["to_apply"]]
+            return Sorter(plan, k, comparator, attrs["dimensions"][0], self.shapes).emit()
+        assert self.region
+        fused = FusedEmitter(k, self.region, dict(zip(self.inputs, k.buffers, strict=False)))
+        outputs = k.buffers[len(self.inputs) :]
+        if isinstance(plan, UpdatePlan):
+            return emit_update(plan, fused, outputs)
+        if isinstance(plan, TransposePlan):
+            return emit_transpose(plan, fused, outputs)
+        if isinstance(plan, ReducePlan):
+            return emit_reduction(plan, fused, outputs)
+        assert isinstance(plan, LoopPlan)
+        return emit_loop(plan, fused, outputs)
+
+    @cached_property
+    def native(self) -> Code:
+        """The code for the hardware that it was planned for."""
+        return self.code("gpu" if self.hardware.is_gpu else "cpu")
+
+    @property
+    def machine(self) -> llvm.Machine:
+        hardware = self.hardware
+        return llvm.gpu_machine(hardware.capability) if hardware.is_gpu else llvm.host_machine(2)
+
+    def optimized(self) -> llvm.LlvmModule:
+        module = llvm.parse(self.native.llvm_ir, self.machine)
+        libdevice.link(module)
+        return llvm.optimize(module, self.machine)
+
+    @cached_property
+    def ptx(self) -> str | None:
+        if self.is_library_call or not self.hardware.is_gpu:
+            return None
+        return str(self.machine.emit_assembly(self.optimized()))
+
+    def object_file(self) -> bytes:
+        """For this process: the CPU's kernel, or a GPU's on the simulator."""
+        if not self.hardware.is_gpu:
+            return bytes(self.machine.emit_object(self.optimized()))
+        machine = llvm.host_machine(0)
+        module = llvm.parse(self.code("simulator").llvm_ir, machine)
+        return bytes(machine.emit_object(llvm.optimize(module, machine)))
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """An instruction that runs as a kernel or a library call, and where its arguments lie."""
+
+    instruction: Instruction
+    computation: Computation
+    slices: tuple[Slice, ...]
+    work: Work
+
+    @property
+    def key(self) -> str:
+        return self.work.key
+
+    @property
+    def plan(self) -> Plan:
+        return self.work.plan
+
+    @property
+    def cost(self) -> Cost:
+        return self.work.cost
+
+    def llvm_ir(self) -> str | None:
+        return None if self.work.is_library_call else self.work.native.llvm_ir
+
+    def optimized_llvm_ir(self) -> str | None:
+        return None if self.work.is_library_call else str(self.work.optimized())
+
+    def ptx(self) -> str | None:
+        return self.work.ptx
+
+
+def kernels_of(compilation: Compilation) -> list[Kernel]:
+    """In the order of the schedule, callers before the loops and branches that they call."""
+    module, buffers = compilation.module, compilation.buffers
+    fingerprints = computation_fingerprints(module)
+    works: dict[str, Work] = {}
+    kernels = []
+    for computation, *_ in regions(module):
+        for op in computation.instructions:
+            if op.opcode not in _KERNEL_OPS or not all(x.is_array for _, x in op.shape.leaves()):
+                continue
+            places = [(id, ()) for id in op.operands] + [(op.id, at) for at, _ in op.shape.leaves()]
+            shapes = tuple(computation[id].shape.at(at) for id, at in places)
+            slices = tuple(buffers.slice(*place) for place in places)
+            arguments = _arguments(shapes, slices, len(op.operands))
+            attrs = {key: value for key, value in op.attrs.items() if value not in op.callees}
+            callees = [fingerprints[name] for name in op.callees]
+            tiles = compilation.context.tiles
+            key = digest(op.opcode, sorted(attrs.items()), callees, shapes, arguments, tiles)
+            if key not in works:
+                works[key] = _plan(key, compilation, computation, op, shapes, arguments)
+            kernels.append(Kernel(op, computation, slices, works[key]))
+    return kernels
+
+
+def _arguments(
+    shapes: Sequence[Shape], slices: Sequence[Slice], inputs: int
+) -> tuple[Argument, ...]:
+    """The alias marks, from where buffer assignment put each array."""
+
+    def overlap(a: Slice, b: Slice) -> bool:
+        apart = a.offset + a.size <= b.offset or b.offset + b.size <= a.offset
+        return a.allocation == b.allocation and not apart
+
+    arguments = []
+    for number, (shape, mine) in enumerate(zip(shapes, slices, strict=True)):
+        others = [n for n, other in enumerate(slices) if n != number and overlap(mine, other)]
+        written = any(n >= inputs for n in (number, *others))
+        arguments.append(Argument(storage_type(shape.dtype), shape.size, not others, not written))
+    return tuple(arguments)
+
+
+def _plan(
+    key: str,
+    compilation: Compilation,
+    computation: Computation,
+    op: Instruction,
+    shapes: tuple[Shape, ...],
+    arguments: tuple[Argument, ...],
+) -> Work:
+    module, hardware = compilation.module, compilation.context.hardware
+    region, inputs = None, op.operands
+    if op.opcode == "fusion":
+        body = module.computations[op.attrs["calls"]]
+        region, inputs = Region.of_fusion(module, body), tuple(each.id for each in body.parameters)
+    elif op.opcode == "copy":
+        region = Region(Accesses(module, computation), {op.id}, (op,))
+    if region:
+        planned: Planned = plan_region(region, hardware, compilation.context.tiles)
+    else:
+        planner = plan_gemm if op.opcode == "dot" else plan_sort
+        planned = planner(op, shapes[: len(inputs)], hardware)
+    return Work(key, module, hardware, op, region, inputs, shapes, arguments, *planned)

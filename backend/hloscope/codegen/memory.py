@@ -1,0 +1,159 @@
+"""Loads and stores at symbolic addresses, as wide as the address allows.
+
+A load whose address may leave its buffer is clamped into it. Its value is then meaningless, and
+whoever asked for it selects it away. So loads need no masks, and a cached one is valid anywhere.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+from hloscope.codegen.builder import Buffer, KernelBuilder
+from hloscope.codegen.function import Cell, bytes_of
+from hloscope.codegen.values import Value, join, mangled
+from hloscope.indexing.expr import Expr, lane
+from hloscope.indexing.maps import Bound
+
+_WIDEST = 16  # bytes in one access of a GPU thread
+
+
+def run_start(address: Expr) -> Expr | None:
+    """The first address of a vector whose lanes are neighbours in memory; else None."""
+    varying, start = address.partition(lambda atom: atom.lanes > 1)
+    return start if varying.terms and varying is lane(address.lanes) else None
+
+
+def load(k: KernelBuilder, buffer: Buffer, address: Expr) -> Value:
+    lanes = address.lanes
+    start = address if lanes == 1 else run_start(address)
+    if start is None:
+        return _gather(k, buffer, address)
+    if not buffer.size:
+        return k.constant(buffer.type, 0, lanes)
+    piece = _piece(k, buffer, start, lanes)
+    if address.within(buffer.size):
+        return join([_read(k, buffer, start + n, piece) for n in range(0, lanes, piece)])
+    if buffer.size % piece == 0 and start.alignment % piece == 0:
+        # Each piece is wholly inside or wholly outside.
+        starts = [
+            k.clamp((start + n) // piece, buffer.size // piece) for n in range(0, lanes, piece)
+        ]
+        return join([_read(k, buffer, each * piece, piece) for each in starts])
+    result = Cell(k, buffer.type, lanes)
+    inside = k.holds([Bound(start, max(0, buffer.size - lanes + 1))])
+    assert inside is not None
+    with k.when(inside):
+        result.set(join([_read(k, buffer, start + n, piece) for n in range(0, lanes, piece)]))
+    with k.when(~inside):
+        result.set(_gather(k, buffer, address))
+    return result.get()
+
+
+def _piece(k: KernelBuilder, buffer: Buffer, start: Expr, lanes: int) -> int:
+    """How many of `lanes` neighbours one access can take."""
+    if not k.aligned_access:
+        return lanes
+    if lanes & (lanes - 1):
+        return 1
+    return math.gcd(lanes, start.alignment, _WIDEST // bytes_of(buffer.type))
+
+
+def _alignment(buffer: Buffer, start: Expr, lanes: int) -> int:
+    itemsize = bytes_of(buffer.type)
+    return math.gcd(start.alignment * itemsize, lanes * itemsize, _WIDEST)
+
+
+def _pointer(k: KernelBuilder, buffer: Buffer, start: Expr, lanes: int, writes: bool) -> Value:
+    # With the constant added last, neighbouring accesses share all their arithmetic.
+    base = start - start.offset
+    offset = k.index(base).resize("i64", signed=base.low < 0) + start.offset
+    return k.address(buffer, offset, lanes, _alignment(buffer, start, lanes), writes)
+
+
+def _fetch(k: KernelBuilder, buffer: Buffer, pointer: Value, lanes: int, align: int) -> Value:
+    return k.read(pointer, buffer.type, lanes, align, ", !invariant.load !0" * buffer.invariant)
+
+
+def _read(k: KernelBuilder, buffer: Buffer, start: Expr, lanes: int) -> Value:
+    pointer = _pointer(k, buffer, start, lanes, writes=False)
+    return _fetch(k, buffer, pointer, lanes, _alignment(buffer, start, lanes))
+
+
+def _lane_addresses(k: KernelBuilder, address: Expr) -> list[Expr]:
+    varying, uniform = address.partition(lambda atom: atom.lanes > 1)
+    if varying is lane(address.lanes) * varying.terms[0][1]:
+        return [uniform + n * varying.terms[0][1] for n in range(address.lanes)]
+    offsets, span = k.index(address - address.low), address.high - address.low + 1
+    return [k.bind(offsets[n], span) + address.low for n in range(address.lanes)]
+
+
+def _gather(k: KernelBuilder, buffer: Buffer, address: Expr) -> Value:
+    return join([load(k, buffer, each) for each in _lane_addresses(k, address)])
+
+
+def store(
+    k: KernelBuilder, buffer: Buffer, address: Expr, value: Value, when: Sequence[Bound] = ()
+) -> None:
+    """Write the lanes of `value` for which all of `when` hold. Those must lie in the buffer."""
+    mask = k.holds(when)
+    lanes = max(address.lanes, value.lanes, mask.lanes if mask else 1)
+    start = address if lanes == 1 else run_start(address)
+
+    def one_by_one() -> None:
+        for_each_lane(k, address, mask, lambda at, n: store(k, buffer, at, value[n]), lanes)
+
+    if start is None:
+        one_by_one()
+        return
+    whole = mask.all() if mask else None
+    with k.when(whole):
+        piece = _piece(k, buffer, start, lanes)
+        for n in range(0, lanes, piece):
+            pointer = _pointer(k, buffer, start + n, piece, writes=True)
+            part = value.pick(range(n, n + piece))
+            k.write(pointer, part, _alignment(buffer, start + n, piece))
+    if whole is None or mask is None or mask.lanes == 1:
+        return
+    with k.when(~whole & mask.any()):
+        if k.aligned_access:
+            one_by_one()
+        else:
+            pointer = _pointer(k, buffer, start, lanes, writes=True)
+            intrinsic = f"llvm.masked.store.{mangled(buffer.type, lanes)}.p0"
+            k.call(intrinsic, "void", value.splat(lanes), pointer, mask)
+
+
+def for_each_lane(
+    k: KernelBuilder,
+    address: Expr,
+    mask: Value | None,
+    action: Callable[[Expr, int], None],
+    lanes: int,
+) -> None:
+    """Do `action` with the address and number of each lane that `mask` lets through."""
+    addresses = _lane_addresses(k, address) if address.lanes > 1 else [address] * lanes
+    uniform = mask is None or mask.lanes == 1
+    with k.when(mask if uniform else None):
+        for number, each in enumerate(addresses):
+            with k.when(None if mask is None or uniform else mask[number]):
+                action(each, number)
+
+
+def atomic_add(k: KernelBuilder, buffer: Buffer, address: Expr, value: Value) -> None:
+    pointer = _pointer(k, buffer, address, 1, writes=True)
+    op = "fadd" if value.is_float else "add"
+    k.emit(value.type, 1, f'atomicrmw {op} {pointer}, {value} syncscope("device") monotonic')
+
+
+def atomic_update(
+    k: KernelBuilder, buffer: Buffer, address: Expr, change: Callable[[Value], Value]
+) -> None:
+    """Replace one element by `change` of it, starting over where another thread came between."""
+    pointer = _pointer(k, buffer, address, 1, writes=True)
+    seen = k.cell(k.read(pointer, buffer.type).as_bits())
+    with k.repeat() as again:
+        old = seen.get()
+        new = change(old.bitcast(buffer.type)).as_bits()
+        text = f'cmpxchg {pointer}, {old}, {new} syncscope("device") monotonic monotonic'
+        found = k.emit(f"{{{old.type}, i1}}", 1, text)
+        seen.set(k.emit(old.type, 1, f"extractvalue {found}, 0"))
+        again.set(seen.get().ne(old))

@@ -1,0 +1,1 @@
+"""One element of each elementwise op, on scalars or vectors of them."""

@@ -1,0 +1,108 @@
+"""The common f32 functions as branch-free polynomials, so that they vectorise on every target.
+
+Coefficients are minimax fits of the relative error, lowest power first. Results are within a
+few units in the last place, and right at zeros, subnormals, infinities and NaNs.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+from hloscope.codegen.values import Value
+
+# ln 2 in two parts. The first is short, so its product with an exponent is exact.
+_LN2_HIGH = 0.693145751953125
+_LN2_LOW = math.log(2) - _LN2_HIGH
+# Adding this rounds a float to an integer, which then stands in its lowest bits.
+_ROUNDER = 1.5 * 2**23
+
+# (e^r - 1 - r) / r^2 for |r| <= ln(2) / 2
+_EXP = (0.499999982, 0.166665436, 0.0416671998, 0.00836651901, 0.00138825216)
+# (ln(1 + f) - f) / f^2 for 1 + f within a factor of sqrt(2) of 1
+_LOG = (
+    *(-0.499999883, 0.333333256, -0.250015834, 0.200019768, -0.166090773),
+    *(0.141817754, -0.132429752, 0.129047092, -0.0762213281),
+)
+# tanh(x) / x and erf(x) / x as ratios of polynomials in x^2
+_TANH = (
+    (1.0, 0.133744778, 0.00348781407, 2.0481234e-05, 1.31775827e-08),
+    (1.0, 0.467077916, 0.0258474002, 0.000327292503, 7.70407192e-07),
+)
+_ERF = (
+    (1.12837914, 0.191549992, 0.0528754085, 0.00380814899, 0.000284687647, 2.02591322e-06),
+    (1.0, 0.503089436, 0.114559496, 0.0150550645, 0.00117072308, 3.78318503e-05),
+)
+
+
+def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    total = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = total.multiply_add(x, coefficient)
+    return total
+
+
+def _clip(x: Value, low: float, high: float) -> Value:
+    """NaN stays NaN."""
+    x = (x < low).select(low, x)
+    return (x > high).select(high, x)
+
+
+def _reduce_exponent(x: Value) -> tuple[Value, Value]:
+    """The integer n and e^r - 1, where x = n ln(2) + r."""
+    shifted = x.multiply_add(1 / math.log(2), _ROUNDER)
+    n = shifted - _ROUNDER
+    r = n.multiply_add(-_LN2_LOW, n.multiply_add(-_LN2_HIGH, x))
+    exponent = shifted.as_bits() - shifted.like(_ROUNDER).as_bits()
+    return exponent, (r * r).multiply_add(_polynomial(r, _EXP), r)
+
+
+def _power_of_two(n: Value) -> Value:
+    return ((n + 127) << 23).bitcast("float")
+
+
+def exp(x: Value) -> Value:
+    n, small = _reduce_exponent(_clip(x, -104, 89))
+    # In two factors, since 2^n alone may lie beyond the normal floats where the result does not.
+    half = n.binary("ashr", 1)
+    first = _power_of_two(half)
+    return small.multiply_add(first, first) * _power_of_two(n - half)
+
+
+def expm1(x: Value) -> Value:
+    n, small = _reduce_exponent(_clip(x, -20, 89))
+    scale = _power_of_two(n - 1)
+    return x.eq(0).select(x, small.multiply_add(scale, scale - 0.5) * 2)
+
+
+def log(x: Value) -> Value:
+    tiny = x < 2.0**-126
+    bits = tiny.select(x * 2.0**23, x).as_bits()
+    n = (bits - x.like(math.sqrt(0.5)).as_bits()).binary("ashr", 23)
+    f = (bits - (n << 23)).bitcast("float") - 1
+    exponent = tiny.select(n - 23, n).cast("sitofp", "float")
+    small = (f * f).multiply_add(_polynomial(f, _LOG), exponent * _LN2_LOW) + f
+    result = (x < math.inf).select(exponent.multiply_add(_LN2_HIGH, small), x)
+    return (x <= 0).select(x.eq(0).select(x.like(-math.inf), math.nan), result)
+
+
+def log1p(x: Value) -> Value:
+    # The quotient makes up for what rounding the sum has lost.
+    total = x + 1
+    corrected = log(total) * (x / (total - 1))
+    return (total.eq(1) | x.eq(math.inf)).select(x, corrected)
+
+
+def _saturating(x: Value, ratio: tuple[Sequence[float], Sequence[float]], limit: float) -> Value:
+    """An odd function that is 1, to an f32's precision, from `limit` on."""
+    square = x * x
+    result = _clip(x * _polynomial(square, ratio[0]) / _polynomial(square, ratio[1]), -1, 1)
+    return (square > limit**2).select(x.like(1).intrinsic("copysign", x), result)
+
+
+FUNCTIONS: dict[str, Callable[[Value], Value]] = {
+    "exp": exp,
+    "expm1": expm1,
+    "log": log,
+    "log1p": log1p,
+    "tanh": lambda x: _saturating(x, _TANH, 9.0),
+    "erf": lambda x: _saturating(x, _ERF, 3.92),
+}

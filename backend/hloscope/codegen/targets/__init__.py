@@ -1,0 +1,1 @@
+"""What differs between the machines that run a kernel."""

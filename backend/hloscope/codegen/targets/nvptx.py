@@ -1,0 +1,95 @@
+"""NVIDIA GPUs."""
+
+import math
+from collections.abc import Sequence
+
+from hloscope.codegen.builder import Argument, Code, KernelBuilder
+from hloscope.codegen.function import assemble
+from hloscope.codegen.targets import libdevice
+from hloscope.codegen.values import Value, join, widen_alike
+from hloscope.planning.plans import Plan
+
+_LOG2E_HIGH = 1.4426950216293335  # log2(e) as an f32
+_LOG2E_LOW = math.log2(math.e) - _LOG2E_HIGH
+_PURE = "nounwind willreturn memory(none)"
+_HALF_PRECISION, _BFLOAT_PRECISION = 11, 8
+
+
+class NvptxBuilder(KernelBuilder):
+    pointer_type = "ptr addrspace(1)"
+
+    def __init__(
+        self, name: str, plan: Plan, arguments: Sequence[Argument], capability: int
+    ) -> None:
+        self._capability = capability
+        super().__init__(name, plan, arguments)
+
+    def _position(self) -> tuple[Value, Value]:
+        block, thread = (
+            self.call(f"llvm.nvvm.read.ptx.sreg.{r}.x", "i32") for r in ("ctaid", "tid")
+        )
+        return block, thread
+
+    def _shared_memory(self) -> Value:
+        return self.named("ptr addrspace(3)", "@shared")
+
+    def finish(self) -> Code:
+        self.do("ret void")
+        # Told the block's size, ptxas keeps to the registers that such a block can have.
+        header = (
+            f"ptx_kernel void @{self.name}({', '.join(self.parameters())})"
+            f' "nvvm.reqntid"="{self.plan.threads}"'
+        )
+        shared = ["@shared = external addrspace(3) global [0 x i8], align 16"]
+        return Code(
+            assemble([(self, header)], *shared * (self.shared_bytes > 0)), self.shared_bytes
+        )
+
+    def library(self, function: str, *operands: Value) -> Value:
+        type = operands[0].type
+        return self.call(libdevice.PREFIX + function + "f" * (type == "float"), type, *operands)
+
+    def barrier(self) -> None:
+        self.call("llvm.nvvm.barrier.cta.sync.aligned.all", "void", self.constant("i32", 0))
+
+    def _shuffle_word(self, word: Value, mask: int) -> Value:
+        everyone, by, last = (self.constant("i32", each) for each in (-1, mask, 31))
+        return self.call("llvm.nvvm.shfl.sync.bfly.i32", "i32", everyone, word, by, last)
+
+    def to_bfloat(self, x: Value) -> Value:
+        # In this form LLVM can do a widened op in bf16 itself, two at a time.
+        return x.cast("fptrunc", "bfloat").as_bits()
+
+    def from_bfloat(self, bits: Value) -> Value:
+        return bits.bitcast("bfloat").cast("fpext", "float")
+
+    def _ptx(self, instruction: str, *operands: Value) -> Value:
+        """One f32 instruction of PTX, on each lane."""
+        vectors = widen_alike(*operands)
+        places = ", ".join(f"${number}" for number in range(len(operands) + 1))
+        text = f'call float asm "{instruction}.f32 {places};", "=f{",f" * len(operands)}"'
+        calls = (
+            f"{text}({', '.join(str(each[n]) for each in vectors)}) {_PURE}"
+            for n in range(vectors[0].lanes)
+        )
+        return join([self.emit("float", 1, call) for call in calls])
+
+    def fast(self, function: str, x: Value, precision: int) -> Value | None:
+        if function == "rsqrt":
+            return self._ptx("rsqrt.approx", x)
+        if function == "tanh" and precision <= _BFLOAT_PRECISION and self._capability >= 75:
+            return self._ptx("tanh.approx", x)
+        if function != "exp":
+            return None
+        if precision <= _HALF_PRECISION:
+            return self._ptx("ex2.approx", x * _LOG2E_HIGH)
+        # What rounding takes from the exponent comes back as a factor near 1.
+        x = x.intrinsic("maximum", -128).intrinsic("minimum", 128)
+        exponent = x * _LOG2E_HIGH
+        lost = x.multiply_add(_LOG2E_LOW, x.intrinsic("fma", _LOG2E_HIGH, -exponent))
+        return self._ptx("ex2.approx", exponent) * lost.multiply_add(math.log(2), 1)
+
+    def divide(self, x: Value, y: Value, precision: int) -> Value:
+        if x.type == "float" and precision <= _HALF_PRECISION:
+            return self._ptx("div.full", x, y)
+        return x / y

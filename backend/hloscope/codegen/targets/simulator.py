@@ -1,0 +1,110 @@
+"""A GPU's kernel on the host: the same plan and the same code for each thread, with checks.
+
+A thread that waits for others is an LLVM coroutine, suspended at each barrier and shuffle. The
+monitor, in `monitor.py`, resumes the threads and checks every access that they make.
+"""
+
+from collections.abc import Sequence
+
+from hloscope.codegen.builder import Argument, Buffer, Code
+from hloscope.codegen.function import Function, assemble, bytes_of
+from hloscope.codegen.targets import monitor
+from hloscope.codegen.targets.host import HostBuilder
+from hloscope.codegen.targets.monitor import Waiting
+from hloscope.codegen.values import Value
+from hloscope.planning.plans import Plan
+
+_POISON = 0xFF  # NaN in every float type
+
+
+class SimulatorBuilder(HostBuilder):
+    aligned_access = True
+
+    def __init__(self, name: str, plan: Plan, arguments: Sequence[Argument]) -> None:
+        super().__init__(name, plan, arguments)
+        self._suspends = False
+        self._shadows: dict[str, tuple[int, int]] = {}  # by pointer: its number, its shadow's place
+        self._shadow_words = 0
+
+    def shared(self, type: str, size: int) -> Buffer:
+        buffer = super().shared(type, size)
+        self._shadows[buffer.pointer.ref] = len(self._shadows), self._shadow_words
+        self._shadow_words += size * monitor.SHADOW_WORDS
+        return buffer
+
+    def address(self, buffer: Buffer, offset: Value, lanes: int, align: int, writes: bool) -> Value:
+        shadow = self.named("ptr", "null")
+        if buffer.shared:
+            number, place = self._shadows[buffer.pointer.ref]
+            shadow = self.step(self.named("ptr", "%shadow"), "i32", place)
+        else:
+            number = self.buffers.index(buffer)
+        facts = lanes, buffer.size, bytes_of(buffer.type), align, number, writes
+        numbers = [self.constant("i64", each) for each in facts]
+        return self.call(monitor.ACCESS, "ptr", buffer.pointer, shadow, offset, *numbers)
+
+    def barrier(self) -> None:
+        self._suspend(Waiting.BARRIER)
+
+    def _shuffle_word(self, word: Value, mask: int) -> Value:
+        thread = self.named("i32", "%thread")
+        self.call(monitor.OFFER, "void", thread, word)
+        self._suspend(Waiting.SHUFFLE)
+        return self.call(monitor.TAKE, "i32", thread ^ mask)
+
+    def _suspend(self, reason: Waiting) -> None:
+        self._suspends = True
+        self.call(monitor.WAIT, "void", self.constant("i64", reason))
+        final = self.constant("i1", reason is Waiting.DONE)
+        state = self.call("llvm.coro.suspend", "i8", self.named("token", "none"), final)
+        resumed = self.fresh("resumed")
+        self.do(f"switch {state}, label %suspended [i8 0, label %{resumed}]")
+        self.label(resumed)
+
+    def finish(self) -> Code:
+        body = self._as_coroutine() if self._suspends else self._as_function()
+        entry, threads = Function(), self.plan.threads
+        shared = entry.allocate(f"[{self.shared_bytes} x i8]")
+        shadow = entry.allocate(f"[{self._shadow_words} x i32]")
+        handles = entry.allocate(f"[{threads} x ptr]")
+        with self._each_block(entry) as arguments:
+            block = arguments[-1]
+            _fill(entry, shared, _POISON, self.shared_bytes)
+            _fill(entry, shadow, 0, 4 * self._shadow_words)
+            with entry.count(entry.constant("i32", 0), threads) as thread:
+                entry.call(monitor.ENTER, "void", block, thread.resize("i64"))
+                handle = entry.invoke("@body", "ptr", *arguments, thread, shared, shadow)
+                entry.write(entry.step(handles, "ptr", thread), handle)
+            if self._suspends:
+                entry.call(monitor.RUN_BLOCK, "void", handles, entry.constant("i64", threads))
+        return Code(assemble([body, (entry, self._entry_header())]), self.shared_bytes)
+
+    def _header(self, attributes: str) -> str:
+        return self._body_header("ptr", attributes).replace("%shared)", "%shared, ptr %shadow)")
+
+    def _as_function(self) -> tuple[Function, str]:
+        self.do("ret ptr null")
+        return self, self._header("")
+
+    def _as_coroutine(self) -> tuple[Function, str]:
+        """The thread starts suspended, so that the monitor decides when any of it runs."""
+        null = self.named("ptr", "null")
+        with self.at_start():
+            id = self.call("llvm.coro.id", "token", self.constant("i32", 0), null, null, null)
+            size = (self.call("llvm.coro.size.i64", "i64") + 63) & -64
+            frame = self.call("aligned_alloc", "ptr", self.constant("i64", 64), size)
+            handle = self.call("llvm.coro.begin", "ptr", id, frame)
+            self._suspend(Waiting.BARRIER)
+        self._suspend(Waiting.DONE)
+        self.do("unreachable")
+        self.label("suspended")
+        self.call(
+            "llvm.coro.end", "void", handle, self.constant("i1", 0), self.named("token", "none")
+        )
+        self.do(f"ret {handle}")
+        return self, self._header("presplitcoroutine")
+
+
+def _fill(f: Function, pointer: Value, byte: int, count: int) -> None:
+    numbers = f.constant("i8", byte), f.constant("i64", count), f.constant("i1", False)
+    f.call("llvm.memset.p0.i64", "void", pointer, *numbers)

@@ -1,0 +1,131 @@
+"""A computation as groups of instructions: kernels to be, and what stands between them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import count
+
+from hloscope.indexing.maps import INDEX_MAPS
+from hloscope.ir import Computation, Instruction, Module
+from hloscope.ops import ELEMENTWISE
+from hloscope.passes.context import Context
+from hloscope.planning.cost import Planned
+from hloscope.planning.planner import plan_region
+from hloscope.planning.region import Accesses, Region
+
+MAX_MEMBERS = 400
+MAX_BUFFERS = 96  # operands and results of one kernel
+_SEARCH_LIMIT = 600  # groups looked at for a path, before the two ends count as too far apart
+
+_FUSIBLE = (ELEMENTWISE | {*INDEX_MAPS, "copy", "iota", "scatter"}) - {"get-tuple-element"}
+
+
+def is_fusible(computation: Computation, op: Instruction) -> bool:
+    """Whether the fused emitter has a generator for it."""
+    if op.opcode == "constant":
+        return op.shape.is_array and op.shape.size == 1 and op.attrs["value"].arrays is not None
+    if op.opcode not in _FUSIBLE:
+        return False
+    arrays = [*(x.shape for x in computation.operands(op)), *(op.shape.elements or [op.shape])]
+    return all(shape.is_array and not shape.dynamic for shape in arrays)
+
+
+@dataclass(eq=False)
+class Group:
+    """An instruction can be a member of many groups, but an output of one at most."""
+
+    members: dict[int, None]
+    outputs: tuple[int, ...]
+    position: tuple[int, ...]  # sorts after that of every group it reads
+    is_kernel: bool = True  # or else one instruction that stays as it is
+    is_sealed: bool = False  # it has control edges, and merges with nothing
+    inputs: dict[int, None] = field(default_factory=dict)
+    alive: bool = False
+    planned: Planned | None = None
+
+    @property
+    def can_merge(self) -> bool:
+        return self.is_kernel and not self.is_sealed
+
+
+class Graph:
+    def __init__(self, module: Module, computation: Computation, context: Context) -> None:
+        self.computation, self.context = computation, context
+        self.accesses = Accesses(module, computation)
+        self.order = computation.post_order()
+        self.rank = {op.id: number for number, op in enumerate(self.order)}
+        self.home: dict[int, Group] = {}  # by output
+        self.readers: dict[int, dict[Group, None]] = {op.id: {} for op in self.order}
+        self._stamps = count(-1, -1)
+
+    def groups(self) -> list[Group]:
+        """Each after those that it reads."""
+        return sorted(dict.fromkeys(self.home.values()), key=lambda group: group.position)
+
+    def name(self, group: Group) -> Instruction:
+        """The instruction that a group is called after."""
+        return self.computation[group.outputs[-1]]
+
+    def add(self, group: Group) -> None:
+        group.alive = True
+        self.home.update(dict.fromkeys(group.outputs, group))
+        for id in group.inputs:
+            self.readers[id][group] = None
+
+    def remove(self, group: Group) -> None:
+        group.alive = False
+        for id in group.outputs:
+            del self.home[id]
+        for id in group.inputs:
+            del self.readers[id][group]
+
+    def is_read(self, id: int, but_by: tuple[Group, ...] = ()) -> bool:
+        readers = self.readers[id]
+        return id == self.computation.root_id or len(readers) > sum(g in readers for g in but_by)
+
+    def producers(self, group: Group) -> list[Group]:
+        return list(dict.fromkeys([self.home[id] for id in group.inputs]))
+
+    def consumers(self, group: Group) -> list[Group]:
+        return list(dict.fromkeys([each for id in group.outputs for each in self.readers[id]]))
+
+    def plan(self, group: Group) -> Planned:
+        """Raises Unplannable."""
+        if group.planned is None:
+            roots = tuple(self.computation[id] for id in group.outputs)
+            region = Region(self.accesses, group.members, roots)
+            group.planned = plan_region(region, self.context.hardware, self.context.tiles)
+        return group.planned
+
+    def between(self, early: Group, late: Group) -> list[Group] | Group | None:
+        """The groups that must move behind the two if they merge.
+
+        Where there is a path from one to the other, the last group on it instead. None where they
+        are too far apart to tell.
+        """
+        found = {early: None}
+        stack = [early]
+        while stack:
+            group = stack.pop()
+            for after in self._successors(group):
+                if after is late and group is not early:
+                    return group
+                if after not in found and after.position < late.position:
+                    found[after] = None
+                    stack.append(after)
+            if len(found) > _SEARCH_LIMIT:
+                return None
+        return list(found)[1:]
+
+    def move_behind(self, groups: list[Group], position: tuple[int, ...]) -> None:
+        """Put `groups` right after `position`, before all that was put there earlier."""
+        stamp = next(self._stamps)
+        for number, group in enumerate(sorted(groups, key=lambda each: each.position)):
+            group.position = (*position, stamp, number)
+
+    def _successors(self, group: Group) -> Iterator[Group]:
+        for id in group.outputs:
+            yield from self.readers[id]
+        if group.is_sealed:
+            for id in group.members:
+                for after in self.computation.control_successors(self.computation[id]):
+                    yield self.home.get(after.id) or self.home[self.computation.users(after)[0].id]

@@ -1,0 +1,141 @@
+"""Moving each group of instructions into a fused computation."""
+
+from collections import Counter
+
+from hloscope.errors import CompilerBug
+from hloscope.indexing.maps import updates_of
+from hloscope.ir import Alias, Computation, Instruction, tuple_shape
+from hloscope.passes.editing import builder, element
+from hloscope.passes.fusion.graph import Graph, Group, is_fusible
+from hloscope.passes.rewriter import Rewriter
+from hloscope.planning.loops import in_place_op
+from hloscope.planning.plans import LoopPlan, UpdatePlan
+from hloscope.planning.region import Region, Unplannable
+
+
+def expose_results(rewriter: Rewriter, computation: Computation) -> None:
+    """Give each result of a variadic op one get-tuple-element, and the op no other user."""
+    for op in computation.instructions:
+        if not (op.shape.is_tuple and is_fusible(computation, op)):
+            continue
+        users = computation.users(op)
+        taken = sorted(each.attrs["index"] for each in users if each.opcode == "get-tuple-element")
+        # A kernel need not write a reduction's unused results, but a scatter updates them all.
+        wanted = range(len(op.shape.elements)) if op.opcode == "scatter" else sorted(set(taken))
+        if (
+            users
+            and len(users) == len(taken)
+            and taken == [*wanted]
+            and op.id != computation.root_id
+        ):
+            continue
+        build = builder(rewriter, computation, op)
+        results = build.unpack(op)
+        whole = build.pack(*results)
+        rewriter.replace_uses(computation, op, whole, users)
+        if computation.root_id == op.id:
+            rewriter.set_root(computation, whole)
+        rewriter.record("expose_results", f"a kernel writes the results of {op} one by one", op)
+
+
+def outline(graph: Graph, rewriter: Rewriter, computation: Computation) -> None:
+    """Consumers go first, so that a producer's readers are all in their final form."""
+    outliner = _Outliner(graph, rewriter, computation)
+    for group in reversed(graph.groups()):
+        outliner.add(group)
+
+
+class _Outliner:
+    def __init__(self, graph: Graph, rewriter: Rewriter, computation: Computation) -> None:
+        self.graph, self.rewriter, self.computation = graph, rewriter, computation
+        self._instructions: dict[Group, Instruction] = {}
+        self._holders = Counter(id for group in graph.groups() for id in group.members)
+
+    def add(self, group: Group) -> None:
+        if not group.is_kernel:
+            self._instructions[group] = self.graph.name(group)
+            return
+        graph, rewriter, computation = self.graph, self.rewriter, self.computation
+        original = graph.computation
+        members = [original[id] for id in sorted(group.members, key=graph.rank.__getitem__)]
+        roots = [original[id] for id in group.outputs]
+        self._holders.subtract(group.members.keys())
+        try:
+            plan = graph.plan(group).plan
+        except Unplannable as error:
+            raise CompilerBug(f"{roots[-1]} has no kernel: {error}") from error
+
+        body = rewriter.add_computation(f"fused_{roots[-1].opcode.replace('-', '_')}")
+        operands, attrs = self._fill(body, group, members, roots)
+        attrs |= {"kind": "kLoop" if isinstance(plan, LoopPlan) else "kInput", "calls": body.name}
+        name = f"{plan.emitter.replace('-', '_')}_fusion"
+        fusion = rewriter.add(
+            computation, "fusion", body.root.shape, operands, attrs, like=roots[-1], name=name
+        )
+        self._instructions[group] = fusion
+        for number, root in enumerate(roots):
+            result = element(rewriter, computation, fusion, (number,) * (len(roots) > 1))
+            readers = [self._instructions[reader] for reader in graph.readers[root.id]]
+            rewriter.replace_uses(computation, root, result, readers)
+            if computation.root_id == root.id:
+                rewriter.set_root(computation, result)
+        for member in members if group.is_sealed else ():
+            self._inherit_control_edges(computation[member.id], fusion, group)
+        for member in reversed(members):
+            if not self._holders[member.id]:
+                rewriter.remove(computation, member)
+        why = f"{len(members)} instruction{'s' * (len(members) > 1)} in one {plan.emitter} kernel"
+        rewriter.record("make_kernel", f"{why}: {plan.describe()}", *reversed(members))
+
+    def _fill(
+        self, body: Computation, group: Group, members: list[Instruction], roots: list[Instruction]
+    ) -> tuple[list[Instruction], dict[str, object]]:
+        """Write `body`. Gives the fusion's operands, and its attributes for updating in place."""
+        graph, rewriter = self.graph, self.rewriter
+        operands: list[Instruction] = []
+
+        def parameter(operand: Instruction) -> Instruction:
+            attrs = {"number": len(operands)}
+            operands.append(operand)
+            return rewriter.add(body, "parameter", operand.shape, (), attrs, name="param")
+
+        plan = graph.plan(group).plan
+        op = in_place_op(Region(graph.accesses, group.members, tuple(roots)))
+        inside: dict[int, Instruction] = {}
+        targets: list[Instruction] = []
+        if op and isinstance(plan, UpdatePlan):
+            overwritten = updates_of(op, graph.computation.operands(op))[0]
+            targets = [parameter(each) for each in overwritten]
+            # Any other read gets a parameter of its own, which copy insertion keeps apart.
+            if plan.reads_in_step and len(targets) == 1:
+                inside[overwritten[0].id] = targets[0]
+        for member in members:
+            given = targets if op and member.id == op.id else []
+            for id in member.operands[len(given) :]:
+                if id not in inside:
+                    inside[id] = parameter(graph.computation[id])
+            uses = [*given, *(inside[id] for id in member.operands[len(given) :])]
+            # The last kernel to take an instruction gets its id, so that views can follow it.
+            twin = member._replace(operands=tuple(each.id for each in uses))
+            if self._holders[member.id]:
+                fresh = rewriter.module
+                twin = twin._replace(id=fresh.fresh_id(), name=fresh.fresh_name(member.name))
+            inside[member.id] = rewriter.put(body, twin)
+        results = [inside[root.id] for root in roots]
+        if len(results) > 1:
+            shape = tuple_shape(each.shape for each in results)
+            results = [rewriter.add(body, "tuple", shape, results)]
+        rewriter.set_root(body, results[0])
+        aliases = tuple(Alias((n,) * (len(roots) > 1), n) for n in range(len(targets)))
+        return operands, {"output_to_operand_aliasing": aliases} if aliases else {}
+
+    def _inherit_control_edges(
+        self, member: Instruction, fusion: Instruction, group: Group
+    ) -> None:
+        computation = self.computation
+        for before in computation.control_predecessors(member):
+            if before.id not in group.members and before.id != fusion.id:
+                self.rewriter.add_control_edge(computation, before, fusion)
+        for after in computation.control_successors(member):
+            if after.id not in group.members:
+                self.rewriter.add_control_edge(computation, fusion, after)

@@ -1,0 +1,108 @@
+"""The first groups, from the fusions that need no weighing.
+
+Free ops go into every kernel that reads them. An elementwise op goes into the one kernel that
+reads it, if that needs each of its elements at most once.
+"""
+
+from hloscope.indexing.maps import updates_of
+from hloscope.ir import Instruction
+from hloscope.ops import ELEMENTWISE
+from hloscope.passes.editing import listed
+from hloscope.passes.fusion.graph import MAX_BUFFERS, MAX_MEMBERS, Graph, Group, is_fusible
+from hloscope.passes.rewriter import Rewriter
+from hloscope.planning.loops import IN_PLACE
+
+_FREE = ("bitcast", "broadcast", "constant", "iota")
+_ALIASES = ("bitcast", "constant")  # outside a kernel, these need none of their own
+_ONE_TO_ONE = (
+    "bitcast",
+    "concatenate",
+    "pad",
+    "reduce",
+    "reshape",
+    "reverse",
+    "slice",
+    "transpose",
+)
+_DEEPEST = 4  # changes of index on a path: each can make the index arithmetic several times longer
+
+Path = tuple[int, ...] | None
+"""The ops that change the index on the way to an operand. None: its elements may be read often."""
+
+
+class _Seed:
+    def __init__(self, graph: Graph, group: Group, op: Instruction) -> None:
+        self.graph, self.group = graph, group
+        self.paths: dict[int, Path] = {op.id: ()}
+        self.barred: set[int] = set()
+        if op.opcode in IN_PLACE:
+            self.barred = {x.id for x in updates_of(op, graph.computation.operands(op))[0]}
+        self.take(op)
+
+    def accepts(self, op: Instruction) -> bool:
+        if op.id in self.barred:
+            return False
+        if op.opcode == "constant":
+            return True
+        computation, group = self.graph.computation, self.group
+        forbidden = self.graph.context.options.forbidden_fusions
+        users = (each for each in computation.users(op) if each.id in group.members)
+        if group.is_sealed or (forbidden and any((op.name, u.name) in forbidden for u in users)):
+            return False
+        fits = (
+            len(group.members) < MAX_MEMBERS and len(group.inputs) + len(op.operands) < MAX_BUFFERS
+        )
+        return fits and (op.opcode in _FREE or self.paths[op.id] is not None)
+
+    def take(self, op: Instruction) -> None:
+        graph, group, path = self.graph, self.group, self.paths[op.id]
+        group.members[op.id] = None
+        group.inputs.pop(op.id, None)
+        graph.readers[op.id].pop(group, None)
+        for operand in graph.computation.operands(op):
+            same_size = operand.shape.size == op.shape.size
+            if same_size and (op.opcode in ELEMENTWISE or op.opcode == "copy"):
+                onward = path
+            elif op.opcode in _ONE_TO_ONE and (same_size or op.opcode != "bitcast"):
+                onward = None if path is None or len(path) >= _DEEPEST else (*path, op.id)
+            else:
+                onward = None
+            if self.paths.setdefault(operand.id, onward) != onward:
+                self.paths[operand.id] = None
+            group.inputs[operand.id] = None
+            graph.readers[operand.id][group] = None
+
+
+def seed(graph: Graph, rewriter: Rewriter, turned_on: bool) -> None:
+    computation = graph.computation
+    seeds: dict[Group, _Seed] = {}
+    for op in reversed(graph.order):
+        if op.opcode == "get-tuple-element" and is_fusible(
+            computation, computation[op.operands[0]]
+        ):
+            continue  # it belongs with the variadic op
+        fusible, readers = is_fusible(computation, op), graph.readers[op.id]
+        results = computation.users(op) if fusible and op.shape.is_tuple else []
+        sealed = any(map(computation.has_control_edges, [op, *results]))
+        needed = op.id == computation.root_id or not readers
+        if fusible and not sealed and (turned_on or op.opcode == "constant"):
+            elementwise = op.opcode in ELEMENTWISE and len(readers) == 1 and not needed
+            for reader in list(readers) if elementwise or op.opcode in _FREE else ():
+                if reader in seeds and seeds[reader].accepts(op):
+                    seeds[reader].take(op)
+        if needed or readers or sealed:
+            results.sort(key=lambda result: result.attrs["index"])
+            outputs = tuple(result.id for result in results) or (op.id,)
+            is_kernel = fusible and op.opcode not in _ALIASES
+            group = Group(dict.fromkeys(outputs), outputs, (graph.rank[op.id],), is_kernel, sealed)
+            if is_kernel:
+                seeds[group] = _Seed(graph, group, op)
+            else:
+                group.inputs = dict.fromkeys(op.operands)
+            graph.add(group)
+
+    for group in reversed(seeds):
+        *taken, last = [computation[id] for id in sorted(group.members, key=graph.rank.__getitem__)]
+        if taken:
+            why = f"{last} takes in {listed(reversed(taken))}, which costs no extra work or traffic"
+            rewriter.record("fuse_elementwise", why, last, *taken)

@@ -1,0 +1,161 @@
+"""Splitting what one kernel would do badly: reductions with few results, vast concatenations."""
+
+import math
+from itertools import groupby
+
+from hloscope.analysis.control_flow import regions
+from hloscope.analysis.reducers import combining_op, init_can_repeat
+from hloscope.hardware import Hardware
+from hloscope.indexing.maps import reduced_axes
+from hloscope.ir import Computation, Instruction, Layout, Shape, array_shape
+from hloscope.ops.builder import Callee
+from hloscope.passes.context import Context
+from hloscope.passes.editing import builder, remove_unused, replace
+from hloscope.passes.fusion.graph import is_fusible
+from hloscope.passes.rewriter import Rewriter
+from hloscope.planning.plans import ceil_div
+from hloscope.planning.reductions import SHORT, space_of
+
+_MOST_CONCATENATED = 64
+_IDENTITIES = {"add": -0.0, "multiply": 1, "xor": 0}
+_STRIP_BYTES = 128
+_CPU_STREAMS = 16  # rows that a core's prefetcher can follow at once
+
+
+def run(rewriter: Rewriter, context: Context) -> None:
+    for computation, *_ in regions(rewriter.module):
+        pending = [
+            op.id for op in computation.instructions if op.opcode in ("reduce", "concatenate")
+        ]
+        for id in pending:
+            op = computation[id]
+            if computation.has_control_edges(op) or not is_fusible(computation, op):
+                continue
+            if op.opcode == "concatenate":
+                new = _split_concatenate(rewriter, computation, op)
+            elif init_can_repeat(rewriter.module, computation, op):
+                new = _split_reduce(rewriter, computation, op, context.hardware)
+            else:
+                new = _hoist_init(rewriter, computation, op)
+            if new:
+                pending.append(new.id)
+
+
+def _split_concatenate(
+    rewriter: Rewriter, computation: Computation, op: Instruction
+) -> Instruction | None:
+    if len(op.operands) <= _MOST_CONCATENATED:
+        return None
+    (axis,), operands, parts = op.attrs["dimensions"], computation.operands(op), []
+    for start in range(0, len(operands), _MOST_CONCATENATED):
+        some, dims = operands[start : start + _MOST_CONCATENATED], list(op.shape.dims)
+        dims[axis] = sum(each.shape.dims[axis] for each in some)
+        shape = array_shape(op.shape.dtype, dims, op.shape.layout)
+        parts.append(rewriter.add(computation, op.opcode, shape, some, op.attrs, like=op))
+    whole = rewriter.put(computation, op._replace(operands=tuple(each.id for each in parts)))
+    rewriter.record(
+        "split_concatenate", f"{len(operands)} operands are too many for one kernel", op
+    )
+    return whole
+
+
+def _hoist_init(
+    rewriter: Rewriter, computation: Computation, op: Instruction
+) -> Instruction | None:
+    """Threads can share a reduction only if each may start from the initial value."""
+    opcode = combining_op(rewriter.module.computations[op.attrs["to_apply"]])
+    x, init = computation.operands(op)[:2]
+    if opcode not in _IDENTITIES or space_of(op, x.shape).reduced <= SHORT:
+        return None
+    build = builder(rewriter, computation, op)
+    identity = build.constant(_IDENTITIES[opcode], op.shape.dtype)
+    bare = rewriter.add(computation, "reduce", op.shape, [x, identity], op.attrs, like=op)
+    spread = build.op("broadcast", init, shape=op.shape, dimensions=())
+    replace(rewriter, computation, op, build.op(opcode, spread, bare, shape=op.shape))
+    rewriter.record("hoist_init", f"{init} is not known to be neutral, so it is applied last", op)
+    return bare
+
+
+def _pieces(op: Instruction, x: Shape, hardware: Hardware) -> tuple[int, str]:
+    """Into how many parts the reduced elements should be cut, and why."""
+    kept, reduced, inner = space_of(op, x)
+    strip = min(inner, ceil_div(_STRIP_BYTES, x.dtype.itemsize))
+    blocks, block_bytes = kept // max(strip, 1), reduced * strip * x.dtype.itemsize
+    if not hardware.is_gpu and inner > 8 * strip and reduced > 4 * _CPU_STREAMS and x.nbytes >> 20:
+        return reduced // _CPU_STREAMS, "a core streams only a few rows at a time"
+    if (
+        0 < blocks < hardware.cores * (1 if inner == 1 and hardware.is_gpu else 4)
+        and block_bytes >> 18
+    ):
+        pieces = min(ceil_div(8 * hardware.cores, blocks), block_bytes >> 15)
+        return pieces, f"{blocks:,} block{'s' * (blocks > 1)} cannot fill {hardware.cores} cores"
+    return 1, ""
+
+
+def _piece_length(extent: int, pieces: int, multiple: int) -> int:
+    """Near `extent / pieces`, and a divisor of `extent` if there is one: that needs no padding."""
+    ideal = ceil_div(ceil_div(extent, pieces), multiple) * multiple
+    nearby = range(max(2, pieces * 2 // 3), pieces * 3 // 2 + 1)
+    divisors = [extent // n for n in nearby if extent % (n * min(multiple, 8)) == 0]
+    return min(divisors, key=lambda length: abs(length - ideal), default=ideal)
+
+
+def _split_reduce(
+    rewriter: Rewriter, computation: Computation, op: Instruction, hardware: Hardware
+) -> Instruction | None:
+    operands = computation.operands(op)
+    arrays, inits = operands[: len(operands) // 2], operands[len(operands) // 2 :]
+    x = arrays[0].shape
+    pieces, why = _pieces(op, x, hardware)
+    if pieces < 2 or any(each.shape.layout != x.layout for each in arrays):
+        return None
+
+    # In memory order, with neighbouring axes of one kind made one.
+    kept, reduced = reduced_axes(op, x)
+    axes = [axis for axis in x.layout.major_to_minor if x.dims[axis] > 1]
+    merged = [
+        (is_reduced, math.prod(x.dims[axis] for axis in run))
+        for is_reduced, run in groupby(axes, reduced.__contains__)
+    ]
+    cut = merged.index(max(merged))
+    extent = merged[cut][1]
+    length = _piece_length(extent, min(pieces, extent), 256 if cut == len(merged) - 1 else 1)
+    if length >= extent:
+        return None
+    pieces = ceil_div(extent, length)
+    split = [*merged[:cut], (False, pieces), (True, length), *merged[cut + 1 :]]
+    build = builder(rewriter, computation, op)
+
+    def view(array: Instruction, dims: list[int], layout: Layout | None = None) -> Instruction:
+        return build.op("bitcast", array, shape=array_shape(array.shape.dtype, dims, layout))
+
+    def reduce(arrays: list[Instruction], over: list[int]) -> Instruction:
+        reducer = op.attrs["to_apply"]
+        signature = rewriter.module.computations[reducer].signature
+        return build.op(
+            "reduce", *arrays, *inits, dimensions=tuple(over), to_apply=Callee(reducer, signature)
+        )
+
+    views = []
+    for array, init in zip(arrays, inits, strict=True):
+        flat = view(array, [size for _, size in merged])
+        padded = build.pad_axis(flat, init, cut, 0, pieces * length - extent)
+        views.append(view(padded, [size for _, size in split]))
+    partial = reduce(views, [axis for axis, (is_reduced, _) in enumerate(split) if is_reduced])
+    total = reduce(build.unpack(partial), [sum(not is_reduced for is_reduced, _ in merged[:cut])])
+
+    layout = Layout(tuple(sorted(kept).index(axis) for axis in reversed(kept)))
+    results = []
+    for result, (_, wanted) in zip(build.unpack(total), op.shape.leaves(), strict=True):
+        result = view(result, list(wanted.dims), layout)
+        results.append(result if result.shape == wanted else build.op("copy", result, shape=wanted))
+    if op.shape.is_tuple:
+        for user in computation.users(op):
+            if user.opcode == "get-tuple-element" and not computation.has_control_edges(user):
+                rewriter.replace_uses(computation, user, results[user.attrs["index"]])
+                rewriter.remove(computation, user)
+    whole = build.pack(*results) if op.shape.is_tuple else results[0]
+    replace(rewriter, computation, op, whole)
+    remove_unused(rewriter, computation, [whole.id])
+    rewriter.record("split_reduce", f"{why}, so {op} first reduces {pieces:,} parts", op)
+    return total if total.id in computation else None

@@ -1,0 +1,71 @@
+"""Plans for the ops that never fuse: matrix products and sorts."""
+
+from collections.abc import Sequence
+
+from hloscope.analysis.gemm import as_gemm
+from hloscope.errors import CompilerBug
+from hloscope.hardware import Hardware
+from hloscope.ir import DType, Instruction, Shape
+from hloscope.planning.cost import Cost, Planned, timed
+from hloscope.planning.plans import GemmPlan, SortPlan, ceil_div, power_of_two_above
+
+# How many times faster than plain arithmetic a GPU's matrix units multiply and add.
+_MATRIX_SPEEDUP = {DType.F16: 12, DType.BF16: 12}
+_TF32_SPEEDUP = 6
+_LEAST_PART = 1 << 19  # multiplications worth a task of their own
+_SORT_TILE_BYTES = 32 << 10
+_COMPARISON = 20  # operations
+
+
+def allows_tf32(dot: Instruction, operand: DType) -> bool:
+    if algorithm := dot.attrs.get("algorithm", "unset").removeprefix("unset"):
+        return operand is DType.F32 and algorithm == "dot_tf32_tf32_f32"
+    return operand is DType.F32 and "highest" not in dot.attrs.get("operand_precision", ())
+
+
+def plan_gemm(dot: Instruction, operands: Sequence[Shape], hardware: Hardware) -> Planned:
+    lhs, rhs = operands
+    gemm = as_gemm(dot, lhs, rhs)
+    if gemm is None:
+        raise CompilerBug(f"layout assignment left {dot} in layouts that BLAS cannot take")
+    rows, columns = gemm.out.rows, gemm.out.columns
+    products = gemm.batch * rows * columns * gemm.lhs.columns
+    part = [rows, columns]
+    if not hardware.is_gpu:
+        # BLAS runs on one thread; the cores share out the longer side of the result.
+        cuts = min(ceil_div(hardware.cores, gemm.batch), max(1, products // _LEAST_PART))
+        side = int(columns > rows)
+        part[side] = min(part[side], ceil_div(ceil_div(part[side], cuts), 8) * 8)
+    plan = GemmPlan(
+        blocks=gemm.batch * ceil_div(rows, part[0]) * ceil_div(columns, part[1]),
+        gemm=gemm,
+        part=(part[0], part[1]),
+        tf32=hardware.is_gpu and hardware.capability >= 80 and allows_tf32(dot, lhs.dtype),
+    )
+    speedup = _TF32_SPEEDUP if plan.tf32 else _MATRIX_SPEEDUP.get(lhs.dtype, 1)
+    read, written = lhs.nbytes + rhs.nbytes, dot.shape.nbytes
+    working = max((read + written) / hardware.bandwidth, products / speedup / hardware.op_rate)
+    return Planned(plan, Cost(read, written, 2 * products, hardware.launch_seconds + working))
+
+
+def plan_sort(sort: Instruction, operands: Sequence[Shape], hardware: Hardware) -> Planned:
+    (axis,) = sort.attrs["dimensions"]
+    length = operands[0].dims[axis]
+    rows = operands[0].size // max(length, 1)
+    itemsize = sum(shape.dtype.itemsize for shape in operands)
+    padded = power_of_two_above(length)
+    most = max(2, power_of_two_above(_SORT_TILE_BYTES // itemsize + 1) // 2)
+    # Short rows share a tile.
+    tile = min(most, max(padded, min(512, power_of_two_above(rows * padded)), 2))
+    plan = SortPlan(
+        blocks=ceil_div(rows * padded, tile),
+        threads=min(512, max(32, tile // 4)) if hardware.is_gpu else 1,
+        shared_bytes=tile * itemsize,
+        rows=rows,
+        length=length,
+        tile=tile,
+    )
+    levels = padded.bit_length() - 1
+    operations = rows * padded * levels * (levels + 1) // 4 * _COMPARISON
+    moved = sort.shape.nbytes * len(plan.launches)
+    return Planned(plan, timed(moved, moved, operations, plan, hardware))

@@ -1,0 +1,33 @@
+"""Choosing the emitter for a region."""
+
+from hloscope.hardware import Hardware
+from hloscope.planning.cost import Cost, Planned
+from hloscope.planning.loops import in_place_op, plan_loop, plan_update
+from hloscope.planning.plans import LoopPlan, Tiles
+from hloscope.planning.reductions import plan_reduction
+from hloscope.planning.region import Region, Unplannable, flat_position
+from hloscope.planning.transposes import plan_transpose
+
+NOTHING_TO_DO = Planned(LoopPlan(blocks=0, rows=0, columns=0, span=1), Cost(0, 0, 0, 0.0))
+
+
+def plan_region(region: Region, hardware: Hardware, tiles: Tiles) -> Planned:
+    """The plan and cost of `region` as one kernel. Raises Unplannable where there is none."""
+    if not any(root.shape.size for root in region.roots):
+        return NOTHING_TO_DO
+    op = in_place_op(region)
+    for each in region.instructions:
+        if each.opcode == "scatter" and (op is None or each.id != op.id):
+            raise Unplannable(f"{each} writes in place, so it must be its kernel's only result")
+    if op:
+        return plan_update(region, op, hardware)
+    if planned := plan_reduction(region, hardware):
+        return planned
+    size = region.roots[0].shape.size
+    if other := next((root for root in region.roots if root.shape.size != size), None):
+        raise Unplannable(f"{region.roots[0]} and {other} have different numbers of elements")
+    walk = region.walk(
+        region.accesses.element_at(root, flat_position(size)) for root in region.roots
+    )
+    planned = plan_transpose(region, walk, hardware, tiles.padded) if tiles.used else None
+    return planned or plan_loop(region, walk, hardware)

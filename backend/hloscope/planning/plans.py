@@ -1,0 +1,247 @@
+"""The plans. Each says how a kernel's work is dealt out to blocks, threads and vector lanes."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar, Literal, NamedTuple
+
+from hloscope.analysis.gemm import Gemm
+from hloscope.planning.region import Element
+
+WARP = 32
+
+
+def ceil_div(dividend: int, divisor: int) -> int:
+    return -(-dividend // divisor)
+
+
+def power_of_two_above(count: int) -> int:
+    """The least power of two that is at least `count`."""
+    return 1 << max(count - 1, 0).bit_length()
+
+
+def _times(extents: tuple[int, ...]) -> str:
+    return " x ".join(f"{extent:,}" for extent in extents)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """On the CPU a block is a task for one core, and has one thread."""
+
+    emitter: ClassVar[str]
+
+    blocks: int
+    threads: int = 1
+    width: int = 1  # elements that a thread handles at once, as one vector
+    shared_bytes: int = 0
+
+    def describe(self) -> str:
+        raise NotImplementedError
+
+    @property
+    def launches(self) -> list[tuple[int, ...]]:
+        """The scalar arguments of each launch that the kernel needs."""
+        return [()]
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoopPlan(Plan):
+    """Runs over `rows` of `columns` elements. A task is `span` vectors of one row."""
+
+    emitter: ClassVar[str] = "loop"
+
+    rows: int
+    columns: int
+    span: int
+
+    @property
+    def chunks(self) -> int:
+        """Tasks in a row."""
+        return max(1, ceil_div(self.columns // self.width, self.span))
+
+    def describe(self) -> str:
+        return f"{self.rows * self.columns:,} elements, {self.width} at a time in each thread"
+
+
+@dataclass(frozen=True, kw_only=True)
+class UpdatePlan(LoopPlan):
+    """A loop over the updates of an op that overwrites its operand."""
+
+    emitter: ClassVar[str] = "update"
+
+    # How updates that may hit one element are kept apart: not at all, atomically, or by
+    # giving every task to one thread.
+    order: Literal["parallel", "atomic", "serial"]
+    # Whether every other read of the operand is of the very element that the thread then writes.
+    reads_in_step: bool
+
+    def describe(self) -> str:
+        return f"{self.rows * self.columns:,} {self.order} updates in place"
+
+
+class Tiles(NamedTuple):
+    """Switches that let users see what tiles and their padding are worth."""
+
+    used: bool = True
+    padded: bool = True
+
+
+class Tiling(NamedTuple):
+    """A box that slides over an array. Axes are in the output's memory order, major first."""
+
+    dims: tuple[int, ...]
+    box: tuple[int, ...]
+    input_order: tuple[int, ...]  # the axes in the input's memory order
+    row_axes: int  # how many of the last axes of `input_order` make a row of the shared tile
+    padding: int  # elements after each such row
+    read_width: int
+    write_width: int
+    pack: int  # neighbours in the input that one thread takes from the tile together
+
+    @property
+    def volume(self) -> int:
+        return math.prod(self.box)
+
+    @property
+    def row(self) -> int:
+        return math.prod(self.box[axis] for axis in self.input_order[-self.row_axes :])
+
+    @property
+    def shared_elements(self) -> int:
+        return self.volume // self.row * (self.row + self.padding)
+
+    @property
+    def grid(self) -> tuple[int, ...]:
+        return tuple(map(ceil_div, self.dims, self.box))
+
+
+@dataclass(frozen=True, kw_only=True)
+class TransposePlan(Plan):
+    """Loads `tiled` in the input's order into shared memory, then writes in the output's."""
+
+    emitter: ClassVar[str] = "transpose"
+
+    tiling: Tiling
+    tiled: tuple[Element, ...]
+
+    def describe(self) -> str:
+        tiling = self.tiling
+        padded = f"rows padded by {tiling.padding}" if tiling.padding else "not padded"
+        return f"{_times(tiling.dims)} in shared tiles of {_times(tiling.box)}, {padded}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReducePlan(Plan):
+    """A `team` of threads reduces each of `kept` rows or columns of `reduced` elements.
+
+    The reductions of one stage share a sweep. Later stages and the outputs use their results.
+    """
+
+    kept: int
+    reduced: int
+    team: int
+    unroll: int  # steps of a sweep that are emitted side by side
+    stages: tuple[tuple[Element, ...], ...]
+    outputs: tuple[Element, ...]
+    # Elements that later sweeps take from shared memory, each with the stage that puts it there.
+    stashed: tuple[tuple[Element, int], ...] = ()
+
+    @property
+    def teams(self) -> int:
+        """In one block."""
+        return self.threads // self.team
+
+    @property
+    def steps(self) -> int:
+        """Of one sweep."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowPlan(ReducePlan):
+    """Neighbouring lanes and threads hold neighbouring elements of one row."""
+
+    emitter: ClassVar[str] = "row-reduction"
+
+    # Rows that start off a vector boundary are swept from the boundary before.
+    realigned: bool = False
+
+    @property
+    def steps(self) -> int:
+        return ceil_div(self.reduced + self.realigned * (self.width - 1), self.team * self.width)
+
+    def describe(self) -> str:
+        return (
+            f"{self.kept:,} rows of {self.reduced:,}, each reduced by {self.team} threads"
+            f" in {len(self.stages)} stage{'s' * (len(self.stages) != 1)}"
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ColumnPlan(ReducePlan):
+    """Neighbouring lanes and threads hold neighbouring columns, of which `inner` lie in a run."""
+
+    emitter: ClassVar[str] = "column-reduction"
+
+    inner: int
+
+    @property
+    def steps(self) -> int:
+        return ceil_div(self.reduced, self.team)
+
+    def describe(self) -> str:
+        return (
+            f"{self.kept:,} columns of {self.reduced:,}, in strips of {self.teams * self.width},"
+            f" each reduced by {self.team} threads"
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SortPlan(Plan):
+    """A bitonic network over `rows` of `length`. A block sorts `tile` elements in shared memory."""
+
+    emitter: ClassVar[str] = "sort"
+
+    rows: int
+    length: int
+    tile: int
+
+    @property
+    def padded(self) -> int:
+        return power_of_two_above(self.length)
+
+    @property
+    def launches(self) -> list[tuple[int, ...]]:
+        """The logarithms of the run being merged and of the first distance, for each launch.
+
+        Distances within a tile are all done in one launch; the first one does whole runs too.
+        """
+        whole, tile = self.padded.bit_length() - 1, self.tile.bit_length() - 1
+        merges = [
+            (run, distance)
+            for run in range(tile + 1, whole + 1)
+            for distance in range(run - 1, tile - 2, -1)
+        ]
+        return [(1, 0), *merges]
+
+    def describe(self) -> str:
+        return f"a bitonic sort of {self.rows:,} rows of {self.length:,}, in tiles of {self.tile:,}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class GemmPlan(Plan):
+    """A library call. On the CPU each block multiplies a `part` of one product's result."""
+
+    emitter: ClassVar[str] = "gemm"
+
+    gemm: Gemm
+    part: tuple[int, int]
+    tf32: bool = False
+
+    def describe(self) -> str:
+        lhs, out = self.gemm.lhs, self.gemm.out
+        return (
+            f"{self.gemm.batch:,} product{'s' * (self.gemm.batch != 1)} of"
+            f" {_times((lhs.rows, lhs.columns))} by {_times((lhs.columns, out.columns))}"
+            + ", in TF32"
+            * self.tf32
+        )

@@ -1,0 +1,148 @@
+"""What one kernel computes, and the elements that it touches on the way."""
+
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from hloscope.analysis.reducers import init_can_repeat
+from hloscope.indexing.expr import Expr, Index, variable
+from hloscope.indexing.linear import address, index_at
+from hloscope.indexing.maps import Access, access
+from hloscope.ir import Computation, Instruction, Module, Shape
+
+Element = tuple[int, Index]
+"""An instruction's id, and a symbolic index into its value."""
+
+# One instruction wanted at several indices is emitted once for each, and indices nest through
+# reshapes. These two limits keep a kernel's code linear in the size of its HLO.
+MAX_ELEMENTS = 2000
+MAX_INDEX_TEXT = 3000
+
+
+class Unplannable(Exception):
+    """No emitter can make one kernel of a region. The message says why."""
+
+
+def array_of(instruction: Instruction) -> Shape:
+    """An instruction's shape or, for a variadic one, that of its first result."""
+    shape = instruction.shape
+    return shape.elements[0] if shape.is_tuple else shape
+
+
+class Accesses:
+    """A computation's index maps, remembered: the fusion pass asks for the same ones often."""
+
+    def __init__(self, module: Module, computation: Computation) -> None:
+        self.module, self.computation = module, computation
+        self._accesses: dict[Element, Access] = {}
+        self._needs: dict[Element, tuple[Element, ...]] = {}
+        self._addresses: dict[tuple[Shape, Index], Expr] = {}
+        self._positions: dict[tuple[Shape, Expr], Index] = {}
+        self._repeatable: dict[int, bool] = {}
+
+    def init_can_repeat(self, reduce: Instruction) -> bool:
+        if reduce.id not in self._repeatable:
+            self._repeatable[reduce.id] = init_can_repeat(self.module, self.computation, reduce)
+        return self._repeatable[reduce.id]
+
+    def access(self, element: Element) -> Access:
+        found = self._accesses.get(element)
+        if found is None:
+            instruction = self.computation[element[0]]
+            operands = self.computation.operands(instruction)
+            found = self._accesses[element] = access(instruction, operands, element[1])
+        return found
+
+    def needs(self, element: Element) -> tuple[Element, ...]:
+        found = self._needs.get(element)
+        if found is None:
+            found = self._needs[element] = elements_in(self.access(element))
+        return found
+
+    def address(self, element: Element) -> Expr:
+        key = self.computation[element[0]].shape, element[1]
+        return self._addresses.get(key) or self._addresses.setdefault(key, address(*key[::-1]))
+
+    def element_at(self, instruction: Instruction, position: Expr) -> Element:
+        """The element of `instruction` that lies at `position` in memory."""
+        key = array_of(instruction), position
+        if key not in self._positions:
+            self._positions[key] = index_at(position, key[0])
+        return instruction.id, self._positions[key]
+
+
+def elements_in(access: Access) -> tuple[Element, ...]:
+    looked_up = [(each.instruction, each.index) for each in access.lookups if each.low < each.high]
+    found = (*looked_up, *[(read.operand, read.at) for read in access.reads])
+    if any(len(i.text) > MAX_INDEX_TEXT for _, index in found for i in index):
+        raise Unplannable("its index arithmetic would grow too long")
+    return found
+
+
+class Walk(NamedTuple):
+    """The elements that a kernel computes, each after those it needs, and those that it loads."""
+
+    computed: list[Element]
+    loaded: list[Element]
+    stopped: tuple[Element, ...] = ()
+
+
+@dataclass(frozen=True)
+class Region:
+    """Instructions that one kernel computes. Operands outside `members` come from memory."""
+
+    accesses: Accesses
+    members: Collection[int]
+    roots: tuple[Instruction, ...]
+
+    @staticmethod
+    def of_fusion(module: Module, body: Computation) -> "Region":
+        members = {each.id: None for each in body.instructions if each.opcode != "parameter"}
+        roots = body.operands(body.root) if body.root.opcode == "tuple" else [body.root]
+        members.pop(body.root_id if body.root.opcode == "tuple" else -1, None)
+        return Region(Accesses(module, body), members, tuple(roots))
+
+    def __getitem__(self, id: int) -> Instruction:
+        return self.accesses.computation[id]
+
+    def operands(self, instruction: Instruction) -> list[Instruction]:
+        return self.accesses.computation.operands(instruction)
+
+    @cached_property
+    def instructions(self) -> list[Instruction]:
+        return [self[id] for id in self.members]
+
+    def walk(
+        self, wanted: Iterable[Element], stop: Callable[[Element], bool] | None = None
+    ) -> Walk:
+        """All that `wanted` needs, not looking behind the elements at which to `stop`."""
+        # Not `post_order`: this is the fusion pass's inner loop, and must stop at the limit.
+        computed: list[Element] = []
+        loaded: list[Element] = []
+        stopped: list[Element] = []
+        seen: set[Element] = set()
+        members, needs = self.members, self.accesses.needs
+        stack = [(element, False) for element in wanted][::-1]
+        while stack:
+            element, ready = stack.pop()
+            if ready:
+                computed.append(element)
+            elif element not in seen:
+                seen.add(element)
+                if element[0] not in members:
+                    loaded.append(element)
+                    continue
+                if stop and stop(element):
+                    stopped.append(element)
+                    continue
+                stack.append((element, True))
+                stack += [(need, False) for need in needs(element)]
+                if len(seen) - len(loaded) > MAX_ELEMENTS:
+                    raise Unplannable(f"its code would grow past {MAX_ELEMENTS} operations")
+        return Walk(computed, loaded, tuple(stopped))
+
+
+def flat_position(size: int) -> Expr:
+    """The variable that a kernel without reductions runs over: a position in its outputs."""
+    return variable("i", size)

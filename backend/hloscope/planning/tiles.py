@@ -1,0 +1,52 @@
+"""Which elements of a tile each piece of work touches. The emitter and the page both read this."""
+
+from hloscope.indexing.expr import Expr, Index, lane, variable
+from hloscope.indexing.linear import flatten, spread, unflatten
+from hloscope.indexing.maps import Bound, bounds
+from hloscope.indexing.point import Point
+from hloscope.planning.plans import Tiling
+
+
+def read_items(tiling: Tiling) -> int:
+    return tiling.volume // tiling.read_width
+
+
+def write_items(tiling: Tiling) -> int:
+    return tiling.volume // (tiling.write_width * tiling.pack)
+
+
+def read_coordinates(tiling: Tiling, item: Expr) -> Index:
+    """Within the tile, the vector that piece `item` loads. Pieces follow the input's order."""
+    position = item * tiling.read_width + lane(tiling.read_width)
+    coordinates = spread(position, tiling.input_order, tiling.box)
+    return tuple(coordinates[axis] for axis in range(len(tiling.box)))
+
+
+def write_coordinates(tiling: Tiling, item: Expr, across: Expr, along: Expr) -> Index:
+    """Within the tile, the elements that piece `item` writes. Pieces follow the output's order.
+
+    A piece is `write_width` elements `along` the output, times `pack` `across` it.
+    """
+    packed = tiling.input_order[-1]
+    box = [size // tiling.pack if axis == packed else size for axis, size in enumerate(tiling.box)]
+    coordinates = list(unflatten(item * tiling.write_width + along, box))
+    coordinates[packed] = coordinates[packed] * tiling.pack + across
+    return tuple(coordinates)
+
+
+def slot(tiling: Tiling, coordinates: Index) -> Expr:
+    """Where the shared tile keeps an element: in the input's order, with each row padded."""
+    order, box = tiling.input_order, tiling.box
+    position = flatten([coordinates[axis] for axis in order], [box[axis] for axis in order])
+    rows = order[: -tiling.row_axes]
+    row = flatten([coordinates[axis] for axis in rows], [box[axis] for axis in rows])
+    return position + row * tiling.padding
+
+
+def place(tiling: Tiling, block: Expr, coordinates: Index) -> tuple[Point, tuple[Bound, ...]]:
+    """The point of an element of block's tile, and when it lies in the array: tiles overhang."""
+    corner = unflatten(block, tiling.grid)
+    index = [c * size + i for c, size, i in zip(corner, tiling.box, coordinates, strict=True)]
+    names = [f"axis{axis}" for axis in range(len(index))]
+    position = flatten(list(map(variable, names, tiling.dims)), tiling.dims)
+    return Point({"i": position}, dict(zip(names, index, strict=True))), bounds(index, tiling.dims)

@@ -1,0 +1,1 @@
+"""Running compiled modules: devices, their memory, and thunks on a stream."""

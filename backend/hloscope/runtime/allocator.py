@@ -1,0 +1,99 @@
+"""Who owns device memory."""
+
+import heapq
+import threading
+import weakref
+from collections.abc import Callable
+from typing import NamedTuple
+
+from hloscope.errors import DeviceError
+
+ALIGNMENT = 256
+
+
+class Block(NamedTuple):
+    address: int
+    free: Callable[[], None]
+
+
+class DeviceBuffer:
+    """Memory that goes back to the pool on `release`, or when nothing refers to it any more."""
+
+    def __init__(self, address: int, size: int, give_back: Callable[[], None]) -> None:
+        self.address, self.size = address, size
+        self.release = weakref.finalize(self, give_back)
+        self.release.atexit = False
+
+    @property
+    def released(self) -> bool:
+        return not self.release.alive
+
+
+class Allocator:
+    """Tracks all of a device's memory, and pools what is released.
+
+    A block may be handed out again while queued work still uses it: all that its next owner does
+    to it goes through the same stream, and so comes later. Only freeing must wait for the stream.
+    """
+
+    def __init__(
+        self, reserve: Callable[[int], Block | None], drain: Callable[[], None], capacity: int
+    ) -> None:
+        self._reserve, self._drain, self.capacity = reserve, drain, capacity
+        self._blocks: dict[int, Block] = {}
+        # Lowest address first, so that a repeated run gets the same addresses and can be replayed.
+        self._pool: dict[int, list[int]] = {}
+        self._lock = threading.RLock()  # the collector may release a buffer at any moment
+        self.live_bytes = self.pooled_bytes = 0
+
+    def require(self, size: int) -> None:
+        if self.live_bytes + size > self.capacity:
+            raise self._exhausted(size)
+
+    def allocate(self, size: int) -> DeviceBuffer:
+        rounded = max(1, -(-size // ALIGNMENT)) * ALIGNMENT
+        address = self._reuse(rounded) or self._new_block(rounded)
+        return DeviceBuffer(address, size, lambda: self._give_back(address, rounded))
+
+    def trim(self) -> None:
+        """Free all that the pool holds."""
+        with self._lock:
+            pool, self._pool, self.pooled_bytes = self._pool, {}, 0
+        self._drain()
+        for addresses in pool.values():
+            for address in addresses:
+                self._blocks.pop(address).free()
+
+    def _reuse(self, size: int) -> int | None:
+        with self._lock:
+            if not self._pool.get(size):
+                return None
+            self.pooled_bytes -= size
+            self.live_bytes += size
+            return heapq.heappop(self._pool[size])
+
+    def _new_block(self, size: int) -> int:
+        self.require(size)
+        spare = self.capacity - self.live_bytes - size
+        if self.pooled_bytes > min(spare, self.capacity // 8):
+            self.trim()
+        if (block := self._reserve(size)) is None:
+            self.trim()
+            if (block := self._reserve(size)) is None:
+                raise self._exhausted(size)
+        with self._lock:
+            self._blocks[block.address] = block
+            self.live_bytes += size
+        return block.address
+
+    def _give_back(self, address: int, size: int) -> None:
+        with self._lock:
+            heapq.heappush(self._pool.setdefault(size, []), address)
+            self.pooled_bytes += size
+            self.live_bytes -= size
+
+    def _exhausted(self, size: int) -> DeviceError:
+        return DeviceError(
+            f"out of device memory: {size:,} more bytes are needed, and hloscope holds"
+            f" {self.live_bytes:,} of the device's {self.capacity:,}"
+        )

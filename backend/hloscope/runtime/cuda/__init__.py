@@ -1,0 +1,1 @@
+"""The GPU, through pycuda. Nothing outside this package imports a CUDA library."""

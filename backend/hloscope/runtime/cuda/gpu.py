@@ -1,0 +1,133 @@
+"""The first CUDA card, with one stream on its primary context."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import pycuda.driver as cuda
+
+from hloscope.codegen.kernels import Work
+from hloscope.errors import DeviceError
+from hloscope.hardware import H100, Hardware, host
+from hloscope.ir import Array
+from hloscope.runtime.allocator import Block
+from hloscope.runtime.cuda.cublas import Cublas
+from hloscope.runtime.cuda.graphs import Graphs
+from hloscope.runtime.device import Device, Launcher, Recording
+
+
+class GpuDevice(Device):
+    name = "gpu"
+    # Launches return at once. Only work that waits for the card, of unknown length, needs a thread.
+    patience_seconds = 1e9
+
+    def __init__(self) -> None:
+        cuda.init()
+        card = cuda.Device(0)
+        self._context = card.retain_primary_context()
+        super().__init__(_describe(card), card.name(), card.total_memory())
+        with self.current():
+            self._stream = cuda.Stream()
+        self._graphs = Graphs(self._stream.handle)
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        # A thread that ends while its context is pushed aborts the process.
+        self._context.push()
+        try:
+            yield
+        except cuda.Error as error:
+            message = f"the GPU reports: {error}. After a kernel's fault, only a new process helps"
+            raise DeviceError(message) from error
+        finally:
+            cuda.Context.pop()
+
+    @cached_property
+    def _cublas(self) -> Cublas:
+        return Cublas(self._stream.handle)
+
+    def _reserve(self, size: int) -> Block | None:
+        def allocate() -> Any:
+            try:
+                return cuda.mem_alloc(size)
+            except cuda.MemoryError:
+                return None
+
+        with self.current():
+            allocation = allocate()
+        return allocation and Block(int(allocation), partial(self.call, allocation.free))
+
+    def upload(self, address: int, array: Array) -> None:
+        if array.size:
+            cuda.memcpy_htod_async(address, array, self._stream)
+            self.synchronize()
+
+    def download(self, array: Array, address: int) -> None:
+        if array.size:
+            cuda.memcpy_dtoh_async(array, address, self._stream)
+        self.synchronize()
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        cuda.memcpy_dtod_async(target, source, size, self._stream)
+
+    def synchronize(self) -> None:
+        self._stream.synchronize()
+
+    def timed(self, launch: Callable[[], None]) -> float:
+        start, end = cuda.Event(), cuda.Event()
+        start.record(self._stream)
+        launch()
+        end.record(self._stream)
+        end.synchronize()
+        return float(end.time_since(start)) / 1e3
+
+    def record(self, launches: Callable[[], None]) -> Recording:
+        return self._graphs.record(launches)
+
+    def load(self, works: Sequence[Work]) -> list[Launcher]:
+        # The driver compiles one kernel's PTX while LLVM makes the next.
+        with ThreadPoolExecutor(host().cores) as threads:
+            loading = [threads.submit(self._load, work, work.ptx) for work in works]
+            return [each.result() for each in loading]
+
+    def _load(self, work: Work, ptx: str | None) -> Launcher:
+        if ptx is None:
+            return self.call(lambda: self._cublas.launcher(work))
+        plan, shared = work.plan, work.native.shared_bytes
+        with self.current():
+            function = cuda.module_from_buffer(ptx.encode()).get_function(work.symbol)
+            function.set_attribute(cuda.function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES, shared)
+        launches = plan.launches
+        function.prepare("P" * len(work.arguments) + "i" * len(launches[0]))
+        start = partial(
+            function.prepared_async_call, (plan.blocks, 1), (plan.threads, 1, 1), self._stream
+        )
+
+        def launch(addresses: Sequence[int]) -> None:
+            for scalars in launches:
+                start(*addresses, *scalars, shared_size=shared)
+
+        return launch
+
+
+def _describe(card: Any) -> Hardware:
+    def attribute(name: str) -> int:
+        return int(card.get_attribute(getattr(cuda.device_attribute, name)))
+
+    major, minor = card.compute_capability()
+    cores = attribute("MULTIPROCESSOR_COUNT")
+    # Double data rate, a clock in kHz and a bus in bits; copies reach about nine tenths of it.
+    peak = 2e3 * attribute("MEMORY_CLOCK_RATE") * attribute("GLOBAL_MEMORY_BUS_WIDTH") / 8
+    return replace(
+        H100,
+        name=card.name(),
+        cores=cores,
+        bandwidth=0.9 * peak,
+        cache_bytes=attribute("L2_CACHE_SIZE"),
+        op_rate=H100.op_rate * cores / H100.cores,
+        shared_bytes=attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+        capability=10 * major + minor,
+    )

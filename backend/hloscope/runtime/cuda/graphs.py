@@ -1,0 +1,56 @@
+"""CUDA graphs, which pycuda lacks: many launches for the price of one."""
+
+import gc
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from cuda.bindings import driver
+
+from hloscope.errors import DeviceError
+from hloscope.runtime.device import Recording
+
+
+def _checked(outcome: tuple[Any, ...]) -> Any:
+    """These bindings never raise: the first item of what they return is the status."""
+    if outcome[0] != driver.CUresult.CUDA_SUCCESS:
+        raise DeviceError(f"the GPU reports: {outcome[0].name}")
+    return outcome[-1]
+
+
+class Graphs:
+    def __init__(self, stream: int) -> None:
+        self._stream = stream
+        self._dropped: list[
+            Any
+        ] = []  # destroyed at the next recording, when the context is current
+
+    def record(self, launches: Callable[[], None]) -> Recording:
+        while self._dropped:
+            _checked(driver.cuGraphExecDestroy(self._dropped.pop()))
+        graph = self._capture(launches)
+        try:
+            executable = _checked(driver.cuGraphInstantiate(graph, 0))
+        finally:
+            driver.cuGraphDestroy(graph)
+
+        def play(times: int) -> None:
+            for _ in range(times):
+                _checked(driver.cuGraphLaunch(executable, self._stream))
+
+        weakref.finalize(play, self._dropped.append, executable)
+        return play
+
+    def _capture(self, launches: Callable[[], None]) -> Any:
+        # Unloading a collected module on this thread would spoil the capture.
+        collecting = gc.isenabled()
+        gc.disable()
+        mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
+        try:
+            _checked(driver.cuStreamBeginCapture(self._stream, mode))
+            launches()
+        finally:
+            outcome = driver.cuStreamEndCapture(self._stream)
+            if collecting:
+                gc.enable()
+        return _checked(outcome)

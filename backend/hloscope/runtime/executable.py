@@ -1,0 +1,184 @@
+"""A module compiled for a device."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from hloscope.analysis.inputs import check_inputs
+from hloscope.analysis.support import require_runnable
+from hloscope.codegen.kernels import Kernel, kernels_of
+from hloscope.errors import InputError
+from hloscope.ir import Array, Module, Shape, tuple_shape
+from hloscope.ir.fingerprint import digest
+from hloscope.passes.context import Context, Options
+from hloscope.passes.pipeline import optimize
+from hloscope.planning.plans import GemmPlan
+from hloscope.runtime.allocator import DeviceBuffer
+from hloscope.runtime.device import Device
+from hloscope.runtime.devices import default_device_name, open_device
+from hloscope.runtime.shaped_buffer import ShapedBuffer, on_device, to_device
+from hloscope.runtime.thunks import KernelThunk, Run, Thunk, build_thunks
+
+Observer = Callable[[Run, Kernel, Callable[[], None]], None]
+
+
+class ThunkTime(NamedTuple):
+    name: str
+    instruction_id: int
+    kind: str  # the plan's emitter
+    calls: int
+    seconds: float  # over all calls
+
+
+class _Loaded(NamedTuple):
+    thunks: Thunk
+    constants: dict[int, DeviceBuffer]  # by allocation
+
+
+class Executable:
+    """Passes and plans are done. Kernels are compiled and constants uploaded at the first run."""
+
+    def __init__(self, module: Module, device: Device, options: Options) -> None:
+        self.device = device
+        self.compilation = optimize(module, Context(device.hardware, options))
+        self.kernels = kernels_of(self.compilation)
+        self._given = self.compilation.steps[0].module
+        self._works = list(
+            {each.key: each.work for each in self.kernels if each.plan.blocks}.values()
+        )
+        self._parameters = tuple_shape(self._given.signature.parameters)
+
+    @property
+    def module(self) -> Module:
+        return self.compilation.module
+
+    @property
+    def ptx(self) -> list[str]:
+        """One module for each distinct kernel; none for the cpu device."""
+        return [work.ptx for work in self._works if work.ptx]
+
+    @property
+    def notes(self) -> list[str]:
+        """What a user should know about the results."""
+        rounded = sum(isinstance(each.plan, GemmPlan) and each.plan.tf32 for each in self.kernels)
+        if not rounded or self.device.name != "gpu":
+            return []
+        return [
+            f"{rounded} f32 matrix product{'s' * (rounded != 1)} may use TF32, with a 10-bit"
+            " mantissa, as in XLA. Precision HIGHEST rules that out."
+        ]
+
+    def fingerprint(self) -> str:
+        """A hash of the optimised module and of every kernel's plan and alias marks."""
+        kernels = [(each.key, each.plan.describe(), each.plan.blocks) for each in self.kernels]
+        return digest(self.module.fingerprint(), self.device.hardware, kernels)
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        return self.observe(inputs, None)
+
+    def observe(self, inputs: Sequence[Array], observer: Observer | None) -> list[Array]:
+        """Run, with `observer` called in the place of each kernel."""
+        require_runnable(self._given)
+        self.device.allocator.require(self.compilation.buffers.total_bytes)
+        given = self.to_device(inputs)
+        try:
+            return self._launch([given], observer).to_host()
+        finally:
+            given.release()
+
+    def profile(self, inputs: Sequence[Array]) -> tuple[list[Array], list[ThunkTime]]:
+        """The results, and each kernel's time when it is launched alone."""
+        times: dict[int, ThunkTime] = {}
+
+        def measure(run: Run, kernel: Kernel, launch: Callable[[], None]) -> None:
+            op, seconds = kernel.instruction, run.device.timed(launch)
+            so_far = times.get(op.id, ThunkTime(op.name, op.id, kernel.plan.emitter, 0, 0.0))
+            times[op.id] = so_far._replace(calls=so_far.calls + 1, seconds=so_far.seconds + seconds)
+
+        # A first run loads libraries and touches fresh memory. The simulator's times mean little.
+        if self.device.name != "simulator":
+            self.run(inputs)
+        return self.observe(inputs, measure), list(times.values())
+
+    def to_device(self, inputs: Sequence[Array]) -> ShapedBuffer:
+        return to_device(self.device, self._parameters, check_inputs(self._given, inputs))
+
+    def launch(self, *inputs: ShapedBuffer) -> ShapedBuffer:
+        """Start a run on the leaves of `inputs`, in order. They stay as they are."""
+        return self._launch(inputs, None)
+
+    @cached_property
+    def _loaded(self) -> _Loaded:
+        require_runnable(self._given)
+        launchers = dict(
+            zip([w.key for w in self._works], self.device.load(self._works), strict=True)
+        )
+        kernels = {
+            each.instruction.id: KernelThunk(each, launchers[each.key])
+            for each in self.kernels
+            if each.key in launchers
+        }
+        constants = {
+            number: to_device(self.device, op.shape, op.attrs["value"].arrays).buffers[0]
+            for number, allocation in enumerate(self.compilation.buffers.allocations)
+            if (op := allocation.constant)
+        }
+        return _Loaded(build_thunks(self.compilation, kernels), constants)
+
+    def _launch(self, inputs: Sequence[ShapedBuffer], observer: Observer | None) -> ShapedBuffer:
+        device, buffers, (thunks, constants) = self.device, self.compilation.buffers, self._loaded
+        parameters = self._addresses(inputs)
+        owned = {
+            number: device.allocator.allocate(allocation.size)
+            for number, allocation in enumerate(buffers.allocations)
+            if allocation.kind in ("result", "temp") or allocation.donated
+        }
+        held = constants | owned
+        addresses = tuple(
+            held[number].address if number in held else parameters[allocation.parameter or 0]
+            for number, allocation in enumerate(buffers.allocations)
+        )
+        # Queued work holds addresses, not buffers, so that the pool can reuse them behind it.
+        fresh = [(addresses[number], buffers.allocations[number]) for number in owned]
+        awaited = [each.ready for each in inputs]
+
+        def work() -> None:
+            for each in awaited:
+                each.result()
+            for address, allocation in fresh:
+                if allocation.parameter is None:
+                    device.prepare(address, allocation.size)
+                else:
+                    device.copy(address, parameters[allocation.parameter], allocation.size)
+            thunks.run(Run(device, addresses, observer))
+
+        ready = device.submit(work, thunks.seconds)
+        results = tuple(owned.pop(each.allocation) for each in buffers.results)
+        for temporary in owned.values():
+            temporary.release()
+        return ShapedBuffer(device, self._given.signature.result, results, ready)
+
+    def _addresses(self, inputs: Sequence[ShapedBuffer]) -> list[int]:
+        if not all(isinstance(each, ShapedBuffer) for each in inputs):
+            raise InputError("launch takes buffers from to_device or from another launch")
+        if other := next((each.device for each in inputs if each.device is not self.device), None):
+            raise InputError(f"the inputs are on the {other.name}, not on the {self.device.name}")
+        if len(inputs) != 1 or inputs[0].host_shape is not self._parameters:
+            _check_leaves(tuple_shape(each.host_shape for each in inputs), self._parameters)
+        return [address for each in inputs for address in each.addresses()]
+
+
+def _check_leaves(given: Shape, wanted: Shape) -> None:
+    have, need = ([leaf for _, leaf in on_device(shape).leaves()] for shape in (given, wanted))
+    if len(have) != len(need):
+        raise InputError(f"the module takes {len(need)} arrays, but {len(have)} were given")
+    for number, (leaf, parameter) in enumerate(zip(have, need, strict=True)):
+        if leaf != parameter:
+            raise InputError(f"input {number} is {leaf}, but the module takes {parameter}")
+
+
+def compile(
+    module: Module, device: str | None = None, options: Options | None = None
+) -> Executable:
+    """Compile for "gpu", "simulator" or "cpu": by default the GPU where one works, else the CPU."""
+    return Executable(module, open_device(device or default_device_name()), options or Options())

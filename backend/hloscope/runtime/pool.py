@@ -1,0 +1,151 @@
+"""Threads that share out the blocks of host kernels, without Python between the kernels.
+
+The caller posts a kernel as a number of pieces and works on them itself. Workers claim pieces if
+they are awake in time, so nothing ever waits for a worker to arrive.
+"""
+
+import ctypes
+import os
+import threading
+from collections.abc import Callable, Sequence
+from enum import IntEnum
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+
+from hloscope.codegen.function import Function, assemble
+from hloscope.codegen.llvm import HostLibrary
+from hloscope.codegen.values import Operand, Value
+
+# How often an idle worker looks for work before it sleeps: about a millisecond.
+_PATIENCE = 2000
+
+
+class Command(NamedTuple):
+    function: int
+    arguments: tuple[int, ...]
+    blocks: int
+    pieces: int
+
+
+class _Word(IntEnum):
+    """Places in the pool's state, a cache line apart where threads contend for them."""
+
+    WAKE_READ = 0  # the two ends of a pipe on which workers sleep
+    WAKE_WRITE = 1
+    COMMAND = 2
+    UNCLAIMED = 16
+    UNFINISHED = 32
+    SLEEPERS = 48
+
+
+class _PoolCode(Function):
+    def word(self, state: Value, word: _Word) -> Value:
+        return self.step(state, "i64", word)
+
+    def peek(self, pointer: Value) -> Value:
+        return self.emit("i64", 1, f"load atomic i64, {pointer} seq_cst, align 8")
+
+    def change(self, op: str, pointer: Value, operand: Operand) -> Value:
+        """Atomically; gives the value before."""
+        value = self.constant("i64", 0).like(operand)
+        return self.emit("i64", 1, f"atomicrmw {op} {pointer}, {value} seq_cst")
+
+    def fields(self, command: Value) -> list[Value]:
+        types = "ptr", "ptr", "i64", "i64"
+        return [self.read(self.step(command, "i64", n), type) for n, type in enumerate(types)]
+
+    def pipe(self, call: str, state: Value, end: _Word) -> None:
+        descriptor = self.read(self.word(state, end), "i32")
+        self.call(call, "i64", descriptor, self.allocate("i8"), self.constant("i64", 1))
+
+
+def _help(f: _PoolCode, state: Value) -> Value:
+    """Run one piece, if there is one to claim. Gives whether there may be more."""
+    counter = f.word(state, _Word.UNCLAIMED)
+    unclaimed = f.peek(counter)
+    with f.when(unclaimed > 0):
+        swap = f.emit(
+            "{i64, i1}", 1, f"cmpxchg {counter}, {unclaimed}, {unclaimed - 1} seq_cst seq_cst"
+        )
+        with f.when(f.emit("i1", 1, f"extractvalue {swap}, 1")):
+            # Read only now: the command cannot be replaced while a claimed piece is unfinished.
+            command = f.read(f.word(state, _Word.COMMAND), "ptr")
+            function, arguments, blocks, pieces = f.fields(command)
+            piece = pieces - unclaimed
+            first, last = (blocks * each // pieces for each in (piece, piece + 1))
+            f.invoke(function.ref, "void", arguments, first, last)
+            f.change("sub", f.word(state, _Word.UNFINISHED), 1)
+    return unclaimed > 0
+
+
+def _work(f: _PoolCode, state: Value) -> None:
+    idle = f.cell(f.constant("i64", 0))
+    with f.repeat() as again:
+        idle.set(f.invoke("@help", "i1", state).select(0, idle.get() + 1))
+        with f.when(idle.get() > 0):
+            f.call("sched_yield", "i32")
+        with f.when(idle.get() > _PATIENCE):
+            f.change("add", f.word(state, _Word.SLEEPERS), 1)
+            f.pipe("read", state, _Word.WAKE_READ)
+            idle.set(0)
+        again.set(True)
+
+
+def _play(f: _PoolCode, state: Value, commands: Value, count: Value, times: Value) -> None:
+    zero = f.constant("i64", 0)
+    with f.count(zero, times), f.count(zero, count) as number:
+        command = f.step(commands, "i64", number * len(Command._fields))
+        function, arguments, blocks, pieces = f.fields(command)
+        with f.when(pieces.eq(1)):
+            f.invoke(function.ref, "void", arguments, zero, blocks)
+        with f.when(pieces.ne(1)):
+            f.write(f.word(state, _Word.COMMAND), command)
+            f.change("xchg", f.word(state, _Word.UNFINISHED), pieces)
+            f.change("xchg", f.word(state, _Word.UNCLAIMED), pieces)
+            with f.count(zero, f.change("xchg", f.word(state, _Word.SLEEPERS), 0)):
+                f.pipe("write", state, _Word.WAKE_WRITE)
+            with f.repeat() as again:
+                helped = f.invoke("@help", "i1", state)
+                again.set(f.peek(f.word(state, _Word.UNFINISHED)) > 0)
+                with f.when(again.get() & ~helped):
+                    f.call("sched_yield", "i32")
+
+
+class Pool:
+    """Lives as long as the process: its workers never leave its code."""
+
+    def __init__(self, workers: int) -> None:
+        functions = [
+            _PoolCode().define("help", _help, ["ptr"]),
+            _PoolCode().define("work", _work, ["ptr"]),
+            _PoolCode().define("play", _play, ["ptr", "ptr", "i64", "i64"]),
+        ]
+        self._library = HostLibrary.of(assemble(functions))
+        self._state = np.zeros(_Word.SLEEPERS + 16, np.int64)
+        self._state[[_Word.WAKE_READ, _Word.WAKE_WRITE]] = os.pipe()
+        self._play = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)(self._library.address("play"))
+        for number in range(workers):
+            threading.Thread(
+                target=self._serve, name=f"hloscope-core-{number}", daemon=True
+            ).start()
+
+    def _serve(self) -> None:
+        ctypes.CFUNCTYPE(None, ctypes.c_int64)(self._library.address("work"))(
+            self._state.ctypes.data
+        )
+
+    def prepare(self, commands: Sequence[Command]) -> Callable[[int], None]:
+        """A function that runs `commands` in order, a given number of times over."""
+        header = len(commands) * len(Command._fields)
+        starts = list(accumulate([len(each.arguments) for each in commands], initial=header))
+        words = (ctypes.c_int64 * starts[-1])()
+        base, state = ctypes.addressof(words), self._state.ctypes.data
+        words[:header] = [
+            word
+            for each, start in zip(commands, starts, strict=False)
+            for word in (each.function, base + 8 * start, each.blocks, each.pieces)
+        ]
+        words[header:] = [word for each in commands for word in each.arguments]
+        return lambda times: self._play(state, ctypes.addressof(words), len(commands), times)

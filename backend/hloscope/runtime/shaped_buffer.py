@@ -1,0 +1,85 @@
+"""Values on a device, and their transfer to and from logical NumPy arrays."""
+
+from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from hloscope.errors import InputError
+from hloscope.ir import Array, Layout, Shape
+from hloscope.runtime.allocator import DeviceBuffer
+from hloscope.runtime.device import Device
+
+
+def on_device(shape: Shape) -> Shape:
+    """A device keeps the order of dimensions, but no tiles, and unpacks sub-byte types."""
+    return shape.map_leaves(lambda _, leaf: leaf.with_layout(Layout(leaf.layout.minor_to_major)))
+
+
+@dataclass(frozen=True)
+class ShapedBuffer:
+    """An array or a nested tuple of them: one device buffer for each leaf, depth first."""
+
+    device: Device
+    host_shape: Shape
+    buffers: tuple[DeviceBuffer, ...]
+    ready: Future[None]  # done once the work that fills the buffers has all been started
+
+    @property
+    def device_shape(self) -> Shape:
+        return on_device(self.host_shape)
+
+    def __getitem__(self, position: int) -> "ShapedBuffer":
+        """An element of a tuple, in the same memory."""
+        counts = [len(list(each.leaves())) for each in self.host_shape.elements]
+        element, first = self.host_shape.elements[position], sum(counts[:position])
+        buffers = self.buffers[first : first + counts[position]]
+        return ShapedBuffer(self.device, element, buffers, self.ready)
+
+    def addresses(self) -> list[int]:
+        if any(buffer.released for buffer in self.buffers):
+            raise InputError("these buffers have been released")
+        return [buffer.address for buffer in self.buffers]
+
+    def release(self) -> None:
+        """Give the memory back now, instead of when this is collected."""
+        for buffer in self.buffers:
+            buffer.release()
+
+    def wait(self) -> None:
+        """Block until the values are there. Raises what the run raised, and keeps no memory."""
+        try:
+            self.ready.result()
+            self.device.call(self.device.synchronize)
+        except Exception:
+            self.release()
+            raise
+
+    def to_host(self) -> list[Array]:
+        self.wait()
+        leaves = [leaf for _, leaf in self.host_shape.leaves()]
+        pairs = list(zip(leaves, self.addresses(), strict=True))
+        return self.device.call(lambda: [download(self.device, *pair) for pair in pairs])
+
+
+def to_device(device: Device, shape: Shape, arrays: Sequence[Array]) -> ShapedBuffer:
+    """`arrays` must fit the leaves of `shape`. They may be changed as soon as this returns."""
+    leaves = [leaf for _, leaf in shape.leaves()]
+    buffers = tuple(device.allocator.allocate(leaf.nbytes) for leaf in leaves)
+    for leaf, buffer, array in zip(leaves, buffers, arrays, strict=True):
+        if leaf.is_array:
+            physical = np.asarray(array.transpose(leaf.layout.major_to_minor), order="C")
+            device.call(partial(device.upload, buffer.address, physical))
+    ready: Future[None] = Future()
+    ready.set_result(None)
+    return ShapedBuffer(device, shape, buffers, ready)
+
+
+def download(device: Device, shape: Shape, address: int) -> Array:
+    """One array, from inside the device's stream."""
+    physical = np.zeros(shape.physical_dims, shape.dtype.numpy)
+    if shape.is_array:
+        device.download(physical, address)
+    return physical.transpose(np.argsort(shape.layout.major_to_minor))
