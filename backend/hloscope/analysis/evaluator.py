@@ -37,7 +37,7 @@ def evaluate(
 
 
 class Evaluator:
-    """Evaluates parts of a verified module. Values are arrays, perhaps views, or tuples of values."""
+    """Evaluates parts of a verified module. A value is an array, perhaps a view, or a tuple."""
 
     def __init__(self, module: Module, observer: Observer | None = None) -> None:
         self.module = module

@@ -1,0 +1,65 @@
+"""Applying a computation of scalars to whole arrays."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from hloscope.ir import Computation, Instruction
+from hloscope.ops import ELEMENTWISE
+from hloscope.ops.builder import Builder, Callee
+from hloscope.ops.structure import flatten
+
+_NO_OPS = frozenset({"broadcast", "reshape", "copy"})
+_PLAIN = ELEMENTWISE | _NO_OPS | {"parameter", "constant", "tuple", "get-tuple-element"}
+
+
+def irregularity(function: Computation) -> Instruction | None:
+    """An instruction that keeps a kernel from running `function` on each element, if any does."""
+    for each in function.instructions:
+        if each.opcode not in _PLAIN or any(leaf.dims for _, leaf in each.shape.leaves()):
+            return each
+    return None
+
+
+def apply_each(b: Builder, function: Computation, *arrays: Instruction) -> list[Instruction]:
+    """The results of `function` at every position of arrays of equal dimensions."""
+    if irregularity(function):
+        return _one_at_a_time(b, function, arrays)
+    dims = arrays[0].shape.dims
+    values: dict[int, Any] = {}
+    for each in function.post_order():
+        operands = [values[id] for id in each.operands]
+        match each.opcode:
+            case "parameter":
+                value = arrays[each.attrs["number"]]
+            case "constant":
+                value = b.broadcast(b.op("constant", shape=each.shape, **each.attrs), dims)
+            case "tuple":
+                value = tuple(operands)
+            case "get-tuple-element":
+                value = operands[0][each.attrs["index"]]
+            case opcode if opcode in _NO_OPS:
+                value = operands[0]
+            case opcode:
+                shape = arrays[0].shape.with_dtype(each.shape.dtype)
+                value = b.op(opcode, *operands, shape=shape, **each.attrs)
+        values[each.id] = value
+    return flatten(values[function.root_id])
+
+
+def _one_at_a_time(
+    b: Builder, function: Computation, arrays: Sequence[Instruction]
+) -> list[Instruction]:
+    shape, callee = arrays[0].shape, Callee(function.name, function.signature)
+    if not shape.dims:
+        return b.unpack(b.op("call", *arrays, to_apply=callee))
+
+    def step(b: Builder, i: Instruction, *state: Instruction) -> list[Instruction]:
+        inputs, outputs = state[: len(arrays)], state[len(arrays) :]
+        results = _one_at_a_time(b, function, [b.reshape(b.read_at(x, 0, i), ()) for x in inputs])
+        pairs = zip(outputs, results, strict=True)
+        return [*inputs, *(b.write_at(x, 0, i, b.reshape(new, [1])) for x, new in pairs)]
+
+    state = [b.reshape(x, [shape.size]) for x in arrays]
+    state += [b.full(0, leaf.dtype, [shape.size]) for _, leaf in function.root.shape.leaves()]
+    state = b.loop("each", shape.size, state, step) if shape.size else state
+    return [b.reshape(x, shape.dims) for x in state[len(arrays) :]]
