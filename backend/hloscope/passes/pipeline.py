@@ -13,6 +13,7 @@ from hloscope.passes import (
     copy_insertion,
     cse,
     dce,
+    expand,
     fusion,
     inline,
     lower_dots,
@@ -39,6 +40,8 @@ class Pass(NamedTuple):
 
 PASSES = (
     Pass("inline", "Replace calls and incoming fusions by their instructions", inline.run),
+    Pass("raise-custom-calls", "Write library calls as plain HLO", expand.raise_custom_calls),
+    Pass("expand", "Write rare ops in terms of common ones", expand.expand),
     Pass("simplify", "Apply rules that change no value", simplify.run, optional=True),
     Pass("lower-dots", "Fit dots to the matrix library, or make them reductions", lower_dots.run),
     Pass("cse", "Compute equal values once", cse.run, optional=True),
