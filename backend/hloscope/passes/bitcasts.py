@@ -1,19 +1,18 @@
 """Restating a bitcast, whose meaning hangs on two layouts, in ops that hang on none."""
 
 from hloscope.ir import Computation, DType, Instruction, Layout, Shape, array_shape
-from hloscope.ops.conversion import is_tiled
 from hloscope.passes.editing import builder, move_control_edges, replace
 from hloscope.passes.layout.orders import order_of, reshape_is_bitcast
 from hloscope.passes.rewriter import Rewriter
 
 
 def lift_bitcasts(rewriter: Rewriter, computation: Computation) -> None:
-    """What stays a bitcast is flat, or reads tiles or packed bits."""
+    """What stays a bitcast is flat, or changes the size through padded tiles or packed bits."""
     for id in [each.id for each in computation.instructions if each.opcode == "bitcast"]:
         bitcast = computation[id]
         (x,) = computation.operands(bitcast)
         source, target = x.shape, bitcast.shape
-        if is_tiled(source) or is_tiled(target) or source.nbytes != target.nbytes:
+        if source.nbytes != target.nbytes:
             continue
         if source.dtype is target.dtype and reshape_is_bitcast(source, target):
             rewriter.put(computation, bitcast._replace(opcode="reshape"))

@@ -13,7 +13,7 @@ from hloscope.passes.copies import CopyRecord
 from hloscope.passes.layout.check import check_layouts
 from hloscope.passes.layout.constraints import Problem
 from hloscope.passes.layout.explain import Narrator, Story
-from hloscope.passes.layout.graph import Node, Use
+from hloscope.passes.layout.graph import Demand, Node, Use
 from hloscope.passes.layout.orders import layout_of, order_of
 from hloscope.passes.layout.relations import SAME
 from hloscope.passes.layout.solver import Solver
@@ -22,31 +22,38 @@ from hloscope.passes.rewriter import Rewriter
 # The register of added copies lives in the module, so it survives printing and cloning.
 _REGISTERED = {"frontend_attributes": '{added_by="layout-assignment"}'}
 
+Identity = tuple[int, ShapeIndex]
+"""An array, as the instruction that makes it and its place in that one's result."""
+
+Earlier = dict[tuple[Identity, Shape], Instruction]
+"""The copies of an earlier run, by source and shape. One that is needed again returns as it was."""
+
 
 def run(rewriter: Rewriter, context: Context) -> None:
     module = rewriter.module
-    signature = Signature(
-        tuple(map(_without_suffixes, module.signature.parameters)),
-        _without_suffixes(module.signature.result),
-    )
+    parameters, result = module.signature
+    signature = Signature(tuple(map(_without_suffixes, parameters)), _without_suffixes(result))
     if module.attrs.get("entry_computation_layout") != signature:
         rewriter.set_header("entry_computation_layout", signature)
         rewriter.record("bind_entry_layouts", "the entry's orders bind, without tiles or packing")
-    old_names: list[str] = []
-    for region in regions(module):
-        old_names += _remove_registered(rewriter, region.computation)
-        lift_bitcasts(rewriter, region.computation)
-        if region.computation.instructions != (order := region.computation.post_order()):
-            rewriter.reorder(region.computation, order)
-            rewriter.record("reorder", "the new instructions go before their users")
+    earlier: Earlier = {}
+    orders: dict[str, list[int]] = {}
+    for computation, *_ in regions(module):
+        orders[computation.name] = [each.id for each in computation.instructions]
+        lift_bitcasts(rewriter, computation)  # first: it needs the layouts that the copies give
+        earlier |= _remove_registered(rewriter, computation)
 
     found = regions(module)
     problem = Problem(module, found)
     solver = Solver(problem.nodes, problem.uses)
     solver.solve()
-    writer = _Writer(rewriter, problem, solver, executions(module, found), old_names)
-    for region in found:
-        writer.write(region.computation)
+    writer = _Writer(rewriter, problem, solver, executions(module, found), earlier.copy())
+    for computation, *_ in found:
+        writer.write(computation)
+        if earlier:
+            ids = [*orders[computation.name], *(each.id for each in computation.instructions)]
+            rewriter.reorder(computation, [computation[id] for id in ids if id in computation])
+            rewriter.record("restore_order", "copies that are needed again go back to their places")
     check_layouts(module)
 
 
@@ -54,18 +61,20 @@ def _without_suffixes(shape: Shape) -> Shape:
     return shape.map_leaves(lambda _, array: array.with_layout(Layout(array.layout.minor_to_major)))
 
 
-def _remove_registered(rewriter: Rewriter, computation: Computation) -> list[str]:
-    added = [
-        each
-        for each in computation.instructions
-        if each.attrs == _REGISTERED and each.opcode in ("copy", "bitcast")
-    ]
-    for each in added:
-        editing.move_control_edges(rewriter, computation, each, None)
-        rewriter.replace_uses(computation, each, computation.operands(computation[each.id])[0])
-        rewriter.remove(computation, each)
-        rewriter.record("remove_earlier_copy", f"an earlier run of this pass added {each}", each)
-    return [each.name for each in added]
+def _remove_registered(rewriter: Rewriter, computation: Computation) -> Earlier:
+    removed: Earlier = {}
+    for stale in computation.instructions:
+        if stale.attrs == _REGISTERED and stale.opcode in ("copy", "reshape"):
+            each = computation[stale.id]
+            (x,) = computation.operands(each)
+            removed[_identity(computation, x, ()), each.shape] = each
+            editing.move_control_edges(rewriter, computation, each, None)
+            rewriter.replace_uses(computation, each, x)
+            rewriter.remove(computation, each)
+            rewriter.record(
+                "remove_earlier_copy", f"an earlier run of this pass added {each}", each
+            )
+    return removed
 
 
 class _Writer:
@@ -75,10 +84,10 @@ class _Writer:
         problem: Problem,
         solver: Solver,
         trips: dict[str, int],
-        old_names: list[str],
+        earlier: Earlier,
     ) -> None:
         self.rewriter, self.problem, self.trips = rewriter, problem, trips
-        self.old_names = old_names[::-1]
+        self.earlier = earlier
         narrator = Narrator(solver)
         self.stories: dict[Use, Story] = {}
         for clash in solver.clashes():
@@ -92,12 +101,12 @@ class _Writer:
             self.uses.setdefault(use.user.id if use.user else use.computation, []).append(use)
             if use.source.is_free and use.source not in settled:
                 settled.add(use.source)
-                use.source.order = use.want()
-                use.source.cause = "it is free in any layout, and its first reader wants this one"
-        self.variants: dict[tuple[Node, ShapeIndex, int, str, Layout], Instruction] = {}
+                why = "it is free in any layout, and its first reader wants this one"
+                use.source.pin(_layout(use), Demand("free", why, use.source.instruction.id))
+        self.variants: dict[tuple[Identity, Layout], Instruction] = {}
 
     def write(self, computation: Computation) -> None:
-        for each in computation.instructions:
+        for each in computation.post_order():
             if each.id in self.uses:
                 self._meet(computation, self.uses[each.id])
             self._set_layout(computation, computation[each.id])
@@ -156,12 +165,7 @@ class _Writer:
     ) -> Instruction:
         """The array that `use` reads, in another layout. It is made once."""
         rewriter = self.rewriter
-        key = (
-            use.source,
-            *_identity(computation, whole, use.shape_index),
-            computation.name,
-            layout,
-        )
+        key = _identity(computation, whole, use.shape_index), layout
         if key in self.variants:
             return self.variants[key]
         x = editing.element(rewriter, computation, whole, use.shape_index)
@@ -176,7 +180,9 @@ class _Writer:
             why = f"{x.shape} and {shape} differ only in where unit dimensions stand"
             rewriter.record("move_unit_dimensions", why, x)
         else:
-            new = self._add_registered(computation, "copy", shape, x, x if x.metadata else use.user)
+            new = self._add_registered(
+                computation, "copy", shape, x, x if x.metadata else use.user or x
+            )
             story, trips = self.stories[use], self.trips.get(computation.name)
             record = CopyRecord(
                 new.id, new.name, "layout", computation.name, shape, trips, "layout_copy", *story
@@ -193,12 +199,9 @@ class _Writer:
         x: Instruction,
         like: Instruction | None,
     ) -> Instruction:
-        like = like or x
-        if not self.old_names:
-            return self.rewriter.add(computation, opcode, shape, [x], _REGISTERED, like=like)
-        id, name = self.rewriter.module.fresh_id(), self.old_names.pop()
-        new = Instruction(id, name, opcode, shape, (x.id,), _REGISTERED, like.metadata, like.span)
-        return self.rewriter.put(computation, new)
+        if old := self.earlier.pop((_identity(computation, x, ()), shape), None):
+            return self.rewriter.put(computation, old._replace(opcode=opcode, operands=(x.id,)))
+        return self.rewriter.add(computation, opcode, shape, [x], _REGISTERED, like=like)
 
 
 _KEPT_BY_BITCASTS = ("sharding", "frontend_attributes")
@@ -216,13 +219,11 @@ def _layout(use: Use) -> Layout:
     return source.layout if wanted == source.order else layout_of(len(source.dims), wanted)
 
 
-def _identity(
-    computation: Computation, whole: Instruction, index: ShapeIndex
-) -> tuple[ShapeIndex, int]:
+def _identity(computation: Computation, whole: Instruction, index: ShapeIndex) -> Identity:
     """Which array an element is, seen through tuples. One node can stand for several."""
     while whole.opcode == "get-tuple-element" or (whole.opcode == "tuple" and index):
         if whole.opcode == "tuple":
             whole, index = computation[whole.operands[index[0]]], index[1:]
         else:
             whole, index = computation[whole.operands[0]], (whole.attrs["index"], *index)
-    return index, whole.id
+    return whole.id, index

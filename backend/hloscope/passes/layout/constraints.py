@@ -52,7 +52,7 @@ class Problem:
         for self.region in regions:
             self.computation = self.region.computation
             self._count = max(1, counts[self.computation.name])
-            for each in self.computation.instructions:
+            for each in self.computation.post_order():
                 self.trees[each.id] = _RULES.get(each.opcode, _opaque)(self, each)
                 if self.is_scheduled and each.opcode != "parameter":
                     self._keep_written(each)

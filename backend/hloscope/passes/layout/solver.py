@@ -111,17 +111,25 @@ class Solver:
         Nothing is changed. With `move_entry`, the entry's layouts may change too.
         """
         turn = count()
-        queue = [(0, next(turn), use, forward) for use in clash]
+        # With each use: whether its target is to change, or its source, and the order it could read.
+        queue = [(0, next(turn), use, forward, use.source.order) for use in clash]
         old: dict[Node, Order] = {}
+        shared: set[Node] = set()
         saving = best = best_length = work = 0
         while queue and work < self.reach:
-            *_, use, onward = heapq.heappop(queue)
+            *_, use, onward, operand = heapq.heappop(queue)
             node = use.target if onward else use.source
-            if node in old or not use.clashes:
+            if node in old or use.wanted == operand:
                 continue
             if node.pinned is not None and not (move_entry and node.entry):
+                if not onward and node not in shared:
+                    # It must be copied then, and its other readers can have that copy for free.
+                    shared.add(node)
+                    for other in node.uses[: self.reach]:
+                        if other.source is node:
+                            heapq.heappush(queue, (1, next(turn), other, True, use.wanted))
                 continue
-            order = use.offer(use.source.order) if onward else node.nearest(use.wanted)
+            order = use.offer(operand) if onward else node.nearest(use.wanted)
             if len(node.uses) > self.reach:  # too costly to try once for each of its uses
                 if (node, order) in tried:
                     continue
@@ -135,7 +143,8 @@ class Solver:
                 best, best_length = saving, len(old)
             for other in node.uses:
                 if other.clashes:
-                    heapq.heappush(queue, (-other.weight, next(turn), other, other.source is node))
+                    entry = other, other.source is node, other.source.order
+                    heapq.heappush(queue, (-other.weight, next(turn), *entry))
         orders = [(node, node.order) for node in list(old)[:best_length]]
         for node, order in old.items():
             self._set(node, order)

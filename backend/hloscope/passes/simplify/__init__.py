@@ -26,16 +26,26 @@ def run(rewriter: Rewriter, context: Context) -> None:
         for computation in module.reachable():
             if computation.name in stale:
                 _sweep(rewriter, computation)
-        stale = set()
-        for region in regions(module):
-            parent, loop = region.parent, region.caller
-            if not (parent and loop and region.is_body and loop.id in parent):
-                continue
-            if simplify_loop(rewriter, parent, parent[loop.id]):
-                stale |= {parent.name, *loop.callees}
-        if not stale:
+        if not (stale := _simplify_loops(rewriter)):
             break
     editing.remove_unreachable(rewriter)
+
+
+def _simplify_loops(rewriter: Rewriter) -> set[str]:
+    """Outer loops first. Gives the names of the computations that changed."""
+    changed: set[str] = set()
+    # The body of an unrolled loop shares its inner loops with its copy, so it must stay as it is.
+    gone: set[str] = set()
+    for region in regions(rewriter.module):
+        parent, caller = region.parent, region.caller
+        if parent is None or caller is None:
+            continue
+        is_called = parent.name not in gone and caller.id in parent
+        if is_called and region.is_body and simplify_loop(rewriter, parent, parent[caller.id]):
+            changed |= {parent.name, *caller.callees}
+        if not (is_called and caller.id in parent):
+            gone.add(region.computation.name)
+    return changed
 
 
 def _sweep(rewriter: Rewriter, computation: Computation) -> None:
