@@ -71,10 +71,14 @@ def main() -> None:
     arguments = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     arguments.add_argument("paths", nargs="*", type=Path)
     paths = arguments.parse_args().paths
-    files = [file for path in paths for file in (sorted(path.iterdir()) if path.is_dir() else [path])]
+    files = [
+        file for path in paths for file in (sorted(path.iterdir()) if path.is_dir() else [path])
+    ]
     texts = {file.name[:40]: read(file) for file in files} or {"generated": generated(40_000)}
 
-    print(f"{'module':40} {'instructions':>12} {'ms':>7} {'XLA ms':>7} {'speed-up':>8} {'bytes each':>10}")
+    print(
+        f"{'module':40} {'instructions':>12} {'ms':>7} {'XLA ms':>7} {'speed-up':>8} {'bytes each':>10}"
+    )
     speedups, counts = [], {}
     for name, text in texts.items():
         counts[name], held = count_and_bytes(text)
@@ -84,7 +88,9 @@ def main() -> None:
             f"{name:40} {counts[name]:12,} {ours * 1e3:7.1f} {theirs * 1e3:7.1f} "
             f"{speedups[-1]:8.2f} {held // counts[name]:10,}"
         )
-    print(f"speed-up: geometric mean {statistics.geometric_mean(speedups):.2f}, worst {min(speedups):.2f}")
+    print(
+        f"speed-up: geometric mean {statistics.geometric_mean(speedups):.2f}, worst {min(speedups):.2f}"
+    )
 
     largest = max(counts, key=counts.__getitem__)
     for times in (1, 3, 10):

@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterator
 from itertools import accumulate
 
 from hloscope.errors import HloError, Source, Span
-from hloscope.ingest.landmarks import BARE_CODE
+from hloscope.ingest.landmarks import PREFIXED_CODE
 from hloscope.ir import Module
 from hloscope.ir.attribute_text import unquoted
-from hloscope.text.scanner import SINGLE_QUOTED, STRING, Scanner
+from hloscope.text.scanner import Scanner
 
 MAX_LAYERS = 2  # a repr in a notebook's JSON
 
-_LANDMARK = re.compile(r"HloModule |ENTRY |module @|#loc[0-9]*+ = ")
-_BEFORE_OPEN_QUOTE = re.compile(rf"""(?:[^"'\n]++|{STRING}|{SINGLE_QUOTED})*+(["'])?""")
+_OPENING = re.compile(r"""(?<![\w\\])b?(["'])|(?=HloModule |ENTRY |module @)""")
+_ESCAPED = re.compile(r"""["']|\\n""")
 _RUN = {quote: re.compile(rf"(?:[^\\\n{quote}]++|\\.)*+") for quote in ("", '"', "'")}
 _NEXT_LITERAL = re.compile(r"""["'][\s,]*+b?(["'])""")
 _PART = re.compile(r"[^\\]++|\\(?:u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|[0-7]{1,3}|.)")
@@ -63,22 +63,19 @@ class StringLiteral:
 
 
 def string_literals(source: Source) -> Iterator[StringLiteral]:
-    """Each run of adjacent literals that starts a module and has escaped line breaks."""
+    """Each run of adjacent literals with escaped line breaks. A log may leave out the quotes."""
     text, pos = source.text, 0
-    if "\\n" not in text or BARE_CODE.search(text):
+    if "\\n" not in text:
         return
+    code = PREFIXED_CODE.search(text)
+    if code and not _ESCAPED.search(code[0]):
+        return  # code stands on lines of its own, so its strings are its attributes
     lines = Scanner(text)
-    while landmark := _LANDMARK.search(text, pos):
-        start = landmark.start()
-        _, column, _ = place = lines.span(start)
-        lead_in = _BEFORE_OPEN_QUOTE.match(text, max(pos, start - column + 1), start)
-        if lead_in and lead_in[1]:
-            stretches = _stretches(text, lead_in.end(), lead_in[1])
-        else:
-            stretches = _stretches(text, start, "")
-        pos = max(stretches[-1][1] + 1, landmark.end())
+    while opening := _OPENING.search(text, pos):
+        stretches = _stretches(text, opening.end(), opening[1] or "")
+        pos = stretches[-1][1] + 1
         if any(text.find("\\n", *stretch) >= 0 for stretch in stretches):
-            yield StringLiteral(source, stretches, place.line)
+            yield StringLiteral(source, stretches, lines.span(opening.start()).line)
 
 
 def _stretches(text: str, start: int, quote: str) -> list[tuple[int, int]]:

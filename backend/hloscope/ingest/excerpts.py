@@ -8,6 +8,7 @@ from hloscope.text.instructions import INSTRUCTION_START
 from hloscope.text.modules import TRUNCATED_HINT, ModuleReader
 from hloscope.text.scanner import NAME
 
+_MORE_CODE = re.compile(".*=")
 _NAMED = re.compile(rf"%?({NAME})")
 
 
@@ -17,13 +18,15 @@ class ExcerptReader(ModuleReader):
     is_excerpt = True
 
     def finds_loose_instruction(self) -> bool:
-        return bool(self.scanner.peek(INSTRUCTION_START)) or self._skip_to(
-            landmarks.BARE_INSTRUCTION
-        )
+        scanner = self.scanner
+        line_goes_on = "\n" not in scanner.text[scanner.last_end : scanner.pos]
+        if scanner.peek(INSTRUCTION_START) or (line_goes_on and scanner.peek(_MORE_CODE)):
+            return True
+        return self._skip_to(landmarks.BARE_INSTRUCTION)
 
     def finds_computation(self) -> bool:
         scanner, module = self.scanner, self.module
-        if scanner.peek(landmarks.NEXT_COMPUTATION) or scanner.peek(landmarks.NEXT_INSTRUCTION):
+        if scanner.peek(landmarks.COMPUTATION) or scanner.peek(landmarks.INSTRUCTION):
             return True
         if module.entry_name:
             return self._skip_to_missing_callee()

@@ -94,29 +94,42 @@ class _Unpacker:
                 return [file]
             if layer == MAX_LAYERS:
                 raise self._over(f"{MAX_LAYERS} layers of archives and compression")
-            if decompress:
-                name = _COMPRESSED_SUFFIX.sub("", file.name)
-                inner = File(name, file.size, partial(_stacked, file, decompress))
-                return self.unpack(inner, layer + 1)
-            return self.unpack_all(_zip(file) if is_zip else _tar(file), layer + 1)
+            if not decompress:
+                return self.unpack_all(_zip(file) if is_zip else _tar(file), layer + 1)
+            name = _COMPRESSED_SUFFIX.sub("", file.name)
+            inner = File(name, file.size, partial(_stacked, file, decompress))
+            files = self.unpack(inner, layer + 1)
+            return [self._measured(inner)] if layer and files == [inner] else files
 
     def unpack_all(self, members: Iterator[File], layer: int) -> list[File]:
-        """Members are taken for packed by their names, so that listing need not read them."""
+        """Members are taken for packed by their names, so that listing need not read the others."""
         files = []
         for member in members:
             self._files += 1
-            self._bytes += member.size if layer else 0
             if self._files > MAX_FILES:
                 raise self._over(f"{MAX_FILES:,} files")
-            if self._bytes > MAX_UNPACKED_BYTES:
-                raise self._over(f"{MAX_UNPACKED_BYTES >> 30} GB unpacked")
-            if not _HIDDEN.search(member.name):
+            self._charge(member.size if layer else 0)
+            if _HIDDEN.search(member.name):
+                continue
+            if _PACKED_SUFFIX.search(member.name):
+                files += self.unpack(_in_memory(member) if layer else member, layer)
+            else:
                 files.append(member)
-        nested = (
-            self.unpack(file, layer) if _PACKED_SUFFIX.search(file.name) else [file]
-            for file in files
-        )
-        return [file for group in nested for file in group]
+        return files
+
+    def _measured(self, file: File) -> File:
+        """A compressed file does not record its size, so find it out."""
+        size = 0
+        with file.open() as stream:
+            while block := stream.read(1 << 20):
+                size += len(block)
+                self._charge(len(block))
+        return file._replace(size=size)
+
+    def _charge(self, size: int) -> None:
+        self._bytes += size
+        if self._bytes > MAX_UNPACKED_BYTES:
+            raise self._over(f"{MAX_UNPACKED_BYTES >> 30} GB unpacked")
 
     def _over(self, limit: str) -> UnsupportedHlo:
         hint = "Pack fewer modules: --xla_dump_hlo_module_re=NAME dumps only those that match."
@@ -125,6 +138,12 @@ class _Unpacker:
 
 def _on_disk(path: Path, name: str) -> File:
     return File(name, path.stat().st_size, partial(path.open, "rb"))
+
+
+def _in_memory(file: File) -> File:
+    """Going back in a compressed tar means unpacking it again from its start."""
+    with file.open() as stream:
+        return file._replace(open=partial(io.BytesIO, stream.read()))
 
 
 def _folder(root: Path) -> Iterator[File]:

@@ -1,50 +1,62 @@
-"""Patterns that tell the lines of HLO and StableHLO from the text around them."""
+"""Patterns that tell the lines of HLO and StableHLO from the text around them.
+
+A BARE pattern matches the indentation of a line that holds its subject and nothing before it. A
+PREFIXED pattern matches whatever stands before its subject.
+"""
 
 import re
 
 from hloscope.ir import DType
 from hloscope.text.modules import MODULE_NAME
-from hloscope.text.scanner import GAP, NAME, SPACE
+from hloscope.text.scanner import GAP, NAME, SPACE, STRING
 
-_INDENT = rf"(?:(?!\n){SPACE})*+"
-_SHAPE = rf"(?:(?:[( ]|b\()*+(?:{'|'.join(map(str, DType))})\[|\(\) )"
+_LONGEST_PREFIX = 500
+
+_INDENT = r"[ \t\r\xa0\ufeff\u200b]*+"
+_SHAPE = rf"(?:(?:[( ]|b\(){{0,400}}+(?:{'|'.join(map(str, DType))})\[|\(++\)[ ),])"
 _INSTRUCTION = rf"(?:ROOT{_INDENT})?%?{NAME}{_INDENT}={_INDENT}{_SHAPE}"
-_SIGNATURE = rf"\((?:\)|%?{NAME}: ?{_SHAPE})"
-_COMPUTATION = (
-    rf"(?:ENTRY{SPACE}++%?{NAME}{SPACE}*+[{{(]|%?{NAME}{_INDENT}{_SIGNATURE}(?=.*->)"
-    rf"|%?{NAME}{GAP}\{{(?={GAP}{_INSTRUCTION}))"
-)
+_ENTRY = rf"ENTRY{SPACE}++%?{NAME}{SPACE}*+[{{(]"
+_WITH_SIGNATURE = rf"%?{NAME}{_INDENT}\((?:\){_INDENT}->{_INDENT}|{GAP}%?{NAME}:{_INDENT}){_SHAPE}"
+_COMPUTATION = rf"(?:{_ENTRY}|{_WITH_SIGNATURE}|%?{NAME}{GAP}\{{{GAP}{_INSTRUCTION})"
 _OPERATION = r'(?:%[\w:#]++(?:, %\w++)*+ = "?[a-z]++\.[a-z_]|(?:func\.)?return %)'
 
 
-def _at_line_start(pattern: str) -> re.Pattern[str]:
+def _bare(pattern: str) -> re.Pattern[str]:
     return re.compile(rf"^{_INDENT}(?={pattern})", re.MULTILINE)
 
 
-def _after_prefix(pattern: str) -> re.Pattern[str]:
-    """Matches the prefix of a line that goes on with `pattern`."""
-    return re.compile(rf"^.{{0,500}}?(?<![\w.%-])(?={pattern})", re.MULTILINE)
+def _prefixed(pattern: str) -> re.Pattern[str]:
+    return re.compile(rf"^.{{0,{_LONGEST_PREFIX}}}?(?<![\w.%-])(?={pattern})", re.MULTILINE)
 
 
-BARE_CODE = _at_line_start(f"{_INSTRUCTION}|{_OPERATION}")
-BARE_INSTRUCTION = _at_line_start(_INSTRUCTION)
-BARE_COMPUTATION = _at_line_start(_COMPUTATION)
-PREFIXED_INSTRUCTION = _after_prefix(_INSTRUCTION)
-PREFIXED_OPERATION = _after_prefix(_OPERATION)
-NEXT_COMPUTATION = re.compile(_COMPUTATION)
-NEXT_INSTRUCTION = re.compile(_INSTRUCTION)
 HEADER = re.compile(
     rf"HloModule(?<!\wHloModule){SPACE}++{MODULE_NAME}"
-    rf"(?={_INDENT}(?:$|,{GAP}(?:{NAME}=|\Z)|//|/\*|{_COMPUTATION}))",
+    rf"(?={_INDENT}(?:$|,{GAP}(?:{NAME}(?:=|\Z)|\Z)|//|/\*|{_COMPUTATION}))",
     re.MULTILINE,
 )
-OPEN_BRACE = re.compile(r"\{\s*+$")
-STABLEHLO = re.compile(r"(?:stablehlo|mhlo|chlo|vhlo)\.[a-z]|func\.func[^\n]*tensor<")
-MLIR_MODULE = _at_line_start(r'module (?:@|\{|attributes)|"builtin\.module"')
-MLIR_FUNCTION = _at_line_start(r'func\.func |"func\.func"')
-MLIR_ALIAS = _at_line_start(r"#\w++ = ")
-MLIR_END = _at_line_start(r"#\w++ = |\}")
+RECOVERY_TABLE = re.compile(
+    rf"\w++=\{{(?:[^\"{{}}]++|{STRING}|\{{(?:[^\"{{}}]++|{STRING}|\{{[^{{}}]*+\}})*+\}})*+\}}"
+)
+"""A header attribute whose strings hold whole modules."""
+
+INSTRUCTION = re.compile(rf"(?<![\w.%-]){_INSTRUCTION}")
+COMPUTATION = re.compile(_COMPUTATION)
+BARE_INSTRUCTION = _bare(_INSTRUCTION)
+BARE_COMPUTATION = _bare(_COMPUTATION)
+BARE_STACK_TABLES = _bare(r"FileNames\s")
+PREFIXED_INSTRUCTION = _prefixed(_INSTRUCTION)
+PREFIXED_COMPUTATION = _prefixed(_COMPUTATION)
+
+PREFIXED_CODE = _prefixed(f"{_INSTRUCTION}|{_OPERATION}")
+
+STABLEHLO = re.compile(r"(?:stablehlo|mhlo|chlo|vhlo)\.[a-z]|func\.func \w*+ ?@\S++ \S*?tensor<")
+BARE_OPERATION = _bare(_OPERATION)
+PREFIXED_OPERATION = _prefixed(_OPERATION)
+PREFIXED_MLIR_MODULE = _prefixed(r"module @[\w.$-]++ (?:attributes|\{)")
+BARE_MLIR_MODULE = _bare(r'module (?:@|\{|attributes)|"builtin\.module"')
+BARE_MLIR_FUNCTION = _bare(r'func\.func |"func\.func"')
+BARE_MLIR_ALIAS = _bare(r"#\w++ = ")
+MLIR_LAST_LINE = re.compile(
+    rf"^{_INDENT}(?:#\w++ = .*\)|\}}(?: loc\(.*\)|\) .*-> \(\).*)?)", re.MULTILINE
+)
 MLIR_NAME = re.compile(r"module @([\w.$-]++)")
-STACK_TABLES = _at_line_start(r"FileNames\s")
-PREFIXED_ENTRY = _after_prefix(rf"ENTRY {_INDENT}%?{NAME}{_INDENT}[{{(]")
-MLIR_LEAD_IN = re.compile(r"^[^\n/]{1,500}?(?=module @[\w.$-]++ (?:attributes|\{))", re.MULTILINE)

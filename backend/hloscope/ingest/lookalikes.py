@@ -53,14 +53,14 @@ _LOOKALIKES = (
         _FROM_DUMP,
     ),
     Lookalike(
-        r"^\s*+(?:[0-9]+: )?k(?:Kernel|CustomKernel|Gemm|CommandBuffer|Copy|While|CublasLtMatmul)\b",
+        r"^[ \t]*+(?:[0-9]+: )?k(?:Kernel|CustomKernel|Gemm|CommandBuffer|Copy|While|CublasLtMatmul)\b",
         "XLA's thunk sequence",
         _FROM_DUMP,
     ),
     Lookalike(r"^; ModuleID = |^target triple = |^define [^\n]*@", "LLVM IR", _FROM_DUMP),
     Lookalike(r"^\.version [0-9]|^\.visible \.entry", "PTX", _FROM_DUMP),
     Lookalike(r"^digraph \w* ?\{", "a Graphviz drawing", _AS_TEXT),
-    Lookalike(r"^\s*+(?:entry_computation_name: \"|hlo_module \{)", "a text proto", _AS_TEXT),
+    Lookalike(r"^[ \t]*+(?:entry_computation_name: \"|hlo_module \{)", "a text proto", _AS_TEXT),
     Lookalike(
         r"^node \{|tf_executor\.graph|\"tf\.[A-Z]",
         "a TensorFlow graph",

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 from hloscope.ingest import landmarks
-from hloscope.ingest.prefixes import without_colours, without_log_lines, without_prefix
+from hloscope.ingest.prefixes import blank, without_colours, without_log_lines, without_prefix
+
+_EXAMPLES = 200
 
 
 class Excerpt(NamedTuple):
@@ -20,64 +22,110 @@ class Excerpt(NamedTuple):
 def whole_modules(text: str) -> list[Excerpt]:
     """One for each `HloModule` header."""
     text = without_colours(text)
-    headers = list(landmarks.HEADER.finditer(text))
-    if headers and landmarks.BARE_INSTRUCTION.search(
-        text
-    ):  # then a header in a comment is only a comment
-        headers = [each for each in headers if not _prefix_of(each).lstrip().startswith("//")]
+    headers = list(_headers(text))
     starts = [each.start() - len(_prefix_of(each)) for each in headers]
-    excerpts, line, counted = [], 1, 0
-    for header, (start, end) in zip(headers, pairwise([*starts, len(text)]), strict=True):
-        line, counted = line + text.count("\n", counted, start), start
-        if start < end:
-            body = " " * (header.start() - start) + text[header.start() : end]
-            excerpts.append(Excerpt(header[1], _undressed(body), line))
-    # Prose and logs mention modules too. But a header alone may be a paste that was cut off.
-    with_code = [each for each in excerpts if _has_body(each.text)]
-    return (
-        with_code or [each for each in excerpts if each.text.lstrip().startswith("HloModule")][:1]
-    )
+    excerpts = []
+    for header, (piece, line) in zip(headers, _cut(text, starts), strict=True):
+        indent = len(_prefix_of(header))
+        excerpts.append(Excerpt(header[1], _undressed(" " * indent + piece[indent:]), line))
+    if with_code := [each for each in excerpts if _has_code(each.text)]:
+        return with_code
+    # Prose and logs mention modules too. But a header that starts a line was cut off from its body.
+    cut_off = (each for each, at in zip(excerpts, headers, strict=True) if _is_unmistakable(at))
+    return list(islice(cut_off, 1))
 
 
 def partial_modules(text: str) -> list[Excerpt]:
     """Computations without a header or, failing those, loose instructions."""
-    text = _undressed(without_colours(text), first_line=True)
-    start = landmarks.BARE_COMPUTATION.search(text) or landmarks.BARE_INSTRUCTION.search(text)
-    if start is None:
+    text = _undressed(without_colours(text))
+    start = landmarks.BARE_COMPUTATION.search(text)
+    instruction = landmarks.BARE_INSTRUCTION.search(text)
+    if start is None or (instruction and instruction.start() < start.start()):
+        # The first line may follow a log's header, or the quotes that open a string.
+        if lead_in := landmarks.PREFIXED_COMPUTATION.search(text):
+            start, text = lead_in, text[: lead_in.start()] + blank(lead_in) + text[lead_in.end() :]
+    if not (start := start or instruction):
         return []
-    tables = landmarks.STACK_TABLES.search(text, 0, start.start())
-    return [_excerpt("", text, (tables or start).start(), len(text))]
+    tables = landmarks.BARE_STACK_TABLES.search(text, 0, start.start())
+    return [Excerpt("", *piece) for piece in _cut(text, [(tables or start).start()])]
 
 
 def stablehlo_modules(text: str) -> list[Excerpt]:
+    """One for each `module`, or one for functions that have none around them."""
     if not landmarks.STABLEHLO.search(text):
         return []
     text = without_colours(text)
-    if not landmarks.BARE_CODE.search(text) and (
-        example := landmarks.PREFIXED_OPERATION.search(text)
-    ):
-        text = without_prefix(text, example[0])
-    text = landmarks.MLIR_LEAD_IN.sub(lambda match: " " * len(match[0]), text)
-    openers = (
-        list(landmarks.MLIR_MODULE.finditer(text))
-        or list(landmarks.MLIR_FUNCTION.finditer(text))[:1]
-    )
-    excerpts, previous = [], 0
-    for opener, limit in zip(openers, [*(each.start() for each in openers[1:]), len(text)]):
-        # Locations are defined in `#loc1 = ...` lines on both sides of the module.
-        alias = landmarks.MLIR_ALIAS.search(text, previous, opener.start())
-        closers = list(landmarks.MLIR_END.finditer(text, opener.start(), limit))
-        previous = _line_end(text, closers[-1].start() if closers else opener.start())
+    if not landmarks.BARE_OPERATION.search(text):
+        text = without_prefix(text, _shortest_prefix(landmarks.PREFIXED_OPERATION, text))
+    text = landmarks.PREFIXED_MLIR_MODULE.sub(blank, text)
+    openers = list(landmarks.BARE_MLIR_MODULE.finditer(text))
+    openers = openers or list(islice(landmarks.BARE_MLIR_FUNCTION.finditer(text), 1))
+    starts = [_first_alias(text, opener.start()) for opener in openers]
+    excerpts = []
+    for opener, (piece, line) in zip(openers, _cut(text, starts), strict=True):
         name = landmarks.MLIR_NAME.match(text, opener.end())
-        start = (alias or opener).start()
-        excerpts.append(
-            _excerpt(name[1] if name else "main", text, start, previous if closers else limit)
-        )
+        excerpts.append(Excerpt(name[1] if name else "main", _without_epilogue(piece), line))
     return excerpts
 
 
-def _excerpt(name: str, text: str, start: int, end: int) -> Excerpt:
-    return Excerpt(name, text[start:end], text.count("\n", 0, start) + 1)
+def _cut(text: str, starts: list[int]) -> Iterator[tuple[str, int]]:
+    """The text from each start to the next, and the number of its first line."""
+    line = 1 + text.count("\n", 0, starts[0]) if starts else 1
+    for start, end in pairwise([*starts, len(text)]):
+        yield text[start:end], line
+        line += text.count("\n", start, end)
+
+
+def _headers(text: str) -> Iterator[re.Match[str]]:
+    """Leaves out those that a module only quotes, in a comment or in an attribute."""
+    is_uncommented = "HloModule" in text and landmarks.BARE_INSTRUCTION.search(text)
+    pos = 0
+    while header := landmarks.HEADER.search(text, pos):
+        pos = _line_end(text, header.end())
+        prefix = _prefix_of(header)
+        is_comment = is_uncommented and prefix.lstrip().startswith("//")
+        if not (is_comment or landmarks.INSTRUCTION.search(prefix)):
+            yield header
+        if (table := text.find("origin_recovery_table=", header.end(), pos)) > 0:
+            whole = landmarks.RECOVERY_TABLE.match(text, table)
+            pos = max(pos, whole.end()) if whole else pos
+
+
+def _is_unmistakable(header: re.Match[str]) -> bool:
+    return not _prefix_of(header).strip() or header.string.startswith(",", header.end())
+
+
+def _has_code(text: str) -> bool:
+    return bool(landmarks.BARE_COMPUTATION.search(text) or landmarks.INSTRUCTION.search(text))
+
+
+def _undressed(text: str) -> str:
+    """`text` without the prefix that its instructions have, unless some have none."""
+    if not landmarks.BARE_INSTRUCTION.search(text):
+        text = without_prefix(text, _shortest_prefix(landmarks.PREFIXED_INSTRUCTION, text))
+    return without_log_lines(text)
+
+
+def _shortest_prefix(pattern: re.Pattern[str], text: str) -> str:
+    """Longer ones hold more than the prefix, such as a comment that quotes an instruction."""
+    prefixes = (match[0].strip() for match in islice(pattern.finditer(text), _EXAMPLES))
+    # One that ends in a brace is the start of a computation written on one line.
+    return min((each for each in prefixes if not each.endswith("{")), key=len, default="")
+
+
+def _first_alias(text: str, start: int) -> int:
+    """MLIR defines locations in `#loc1 = ...` lines on both sides of a module."""
+    while start:
+        previous = text.rfind("\n", 0, start - 1) + 1
+        if not (landmarks.BARE_MLIR_ALIAS.match(text, previous) or text[previous:start].isspace()):
+            break
+        start = previous
+    return start
+
+
+def _without_epilogue(mlir: str) -> str:
+    ends = [match.end() for match in landmarks.MLIR_LAST_LINE.finditer(mlir)]
+    return mlir[: ends[-1]] if ends else mlir
 
 
 def _prefix_of(match: re.Match[str]) -> str:
@@ -87,28 +135,3 @@ def _prefix_of(match: re.Match[str]) -> str:
 def _line_end(text: str, at: int) -> int:
     end = text.find("\n", at)
     return len(text) if end < 0 else end
-
-
-def _has_body(text: str) -> bool:
-    return bool(
-        landmarks.BARE_COMPUTATION.search(text) or landmarks.PREFIXED_INSTRUCTION.search(text)
-    )
-
-
-def _undressed(text: str, first_line: bool = False) -> str:
-    """`text` without the prefix that its instructions have, unless some have none."""
-    if not landmarks.BARE_INSTRUCTION.search(text):
-        text = without_prefix(text, next(_instruction_prefixes(text), ""))
-    if (
-        first_line
-        and not landmarks.BARE_COMPUTATION.search(text)
-        and (entry := landmarks.PREFIXED_ENTRY.search(text))
-    ):
-        text = text[: entry.start()] + " " * len(entry[0]) + text[entry.end() :]
-    return without_log_lines(text)
-
-
-def _instruction_prefixes(text: str) -> Iterator[str]:
-    for match in landmarks.PREFIXED_INSTRUCTION.finditer(text):
-        if not landmarks.OPEN_BRACE.search(match[0]):  # a computation written on one line
-            yield match[0]

@@ -11,7 +11,6 @@ _PIECE = re.compile(r"[0-9]++(?!\w)|\w++|\S")
 _TIMESTAMPED = re.compile(
     r"^[^\n={}\"]{0,40}?[0-9]{2}:[0-9]{2}:[0-9]{2}(?![^\n]*?(?: = |[{}][ \r]*$)).*+", re.MULTILINE
 )
-_LONGEST_PREFIX = 500
 
 
 def blank(match: re.Match[str]) -> str:
@@ -24,7 +23,7 @@ def without_colours(text: str) -> str:
 
 def without_prefix(text: str, example: str) -> str:
     """`text`, with spaces wherever a line starts like `example`."""
-    if not example.strip() or len(example) > _LONGEST_PREFIX:
+    if not example.strip():
         return text
     pattern = "".join(rf"[^\S\n]*+{_like(piece)}" for piece in _PIECE.findall(example))
     return re.sub(f"^{pattern}", blank, text, flags=re.MULTILINE)

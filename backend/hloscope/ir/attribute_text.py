@@ -17,9 +17,7 @@ from hloscope.ir.shapes import Signature
 
 # XLA reads these as keywords, numbers or types, unless a `%` marks them as names.
 _RESERVED = frozenset(
-    "true false inf nan HloModule ENTRY ROOT maximal replicated manual unreduced shard_as "
-    "shard_like unknown last_tile_dim_replicate FileNames FunctionNames FileLocations "
-    "StackFrames".split()
+    ["true", "false", "inf", "nan", "HloModule", "ENTRY", "ROOT", "maximal", "replicated", "manual", "unreduced", "shard_as", "shard_like", "unknown", "last_tile_dim_replicate", "FileNames", "FunctionNames", "FileLocations", "StackFrames"]
 ) | {str(dtype) for dtype in DType if dtype not in (DType.TUPLE, DType.BUFFER)}
 
 WINDOW_FIELDS = {

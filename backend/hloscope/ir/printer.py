@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 
 _shape_text: Callable[[Shape], str] = lru_cache(maxsize=4096)(Shape.text)
 
+MISSING_CALLEES_NOTE = "// Called, but not part of this text:"
+"""Marks a module made from a partial paste, so that the parser does not take the gaps for typos."""
+
 # What stands between the parentheses of these opcodes, in the place of operands.
 _INLINE_ATTRIBUTE = {"parameter": "number", "constant": "value"}
 
@@ -37,6 +40,8 @@ def module_lines(
     """
     header = [f"{key}={header_attribute_text(key, value)}" for key, value in module.attrs.items()]
     yield ", ".join([f"HloModule {name_text(module.name)}", *header]), None
+    if missing := _missing_callees(module):
+        yield f"{MISSING_CALLEES_NOTE} {', '.join(missing)}", None
     if module.stack_frames and metadata:
         for title, rows in zip(TABLE_NAMES, module.stack_frames, strict=True):
             yield from (("", None), (title, None))
@@ -45,6 +50,14 @@ def module_lines(
         yield "", None
         prefix = "ENTRY " if name == module.entry_name else ""
         yield from _computation_lines(module.computations[name], prefix, metadata, max_elements)
+
+
+def _missing_callees(module: Module) -> list[str]:
+    bodies = module.computations
+    called = (
+        name for body in bodies.values() for each in body.instructions for name in each.callees
+    )
+    return list(dict.fromkeys(name for name in called if name not in bodies))
 
 
 def print_computation(

@@ -96,7 +96,9 @@ def _float(scanner: Scanner) -> float:
 
 
 def _slice_dim(scanner: Scanner) -> SliceDim:
-    start, limit, stride = scanner.require(_SLICE_DIM, "[start:limit] or [start:limit:stride]").groups("1")
+    start, limit, stride = scanner.require(
+        _SLICE_DIM, "[start:limit] or [start:limit:stride]"
+    ).groups("1")
     return SliceDim(int(start), int(limit), int(stride))
 
 
@@ -196,9 +198,10 @@ _NEVER_VERBATIM = frozenset({*CALLEE_ATTRIBUTES, CONTROL_PREDECESSORS, "metadata
 INSTRUCTION_READERS: dict[str, Reader] = {
     **_all(Scanner.integer, "index iota_dimension index_vector_dim feature_index k channel_id"),
     **_all(Scanner.integer, "feature_group_count batch_group_count exponent_bits mantissa_bits"),
+    **_all(Scanner.integer, "num_carries"),
     **_all(_integers, "dimensions dynamic_slice_sizes slice_sizes fft_length start_index_map"),
     **_all(_bool, "is_stable largest lower left_side unit_diagonal indices_are_sorted"),
-    **_all(_bool, "unique_indices custom_call_has_side_effect"),
+    **_all(_bool, "unique_indices custom_call_has_side_effect is_reverse is_associative"),
     **callee_readers(Scanner.name),
     CONTROL_PREDECESSORS: _names,
     "backend_config": _backend_config,

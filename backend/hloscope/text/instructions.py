@@ -6,7 +6,7 @@ import re
 from hloscope.errors import MalformedHlo, Span
 from hloscope.ir import Attrs, Computation, Instruction, Module, Shape, tuple_shape
 from hloscope.text.attributes import CONTROL_PREDECESSORS, Reader, read_attributes
-from hloscope.text.inference import inferred_shape, has_typed_attributes
+from hloscope.text.inference import has_typed_attributes, inferred_shape
 from hloscope.text.legacy import LEGACY_OPCODES
 from hloscope.text.literals import read_literal
 from hloscope.text.scanner import GAP, NAME, Scanner

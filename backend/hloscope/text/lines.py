@@ -15,7 +15,12 @@ from typing import Any, Generic, TypeVar
 from hloscope.errors import Span
 from hloscope.ir import Attrs, Instruction, Shape, tuple_shape
 from hloscope.ir.attributes import CALLEE_ATTRIBUTES
-from hloscope.text.attributes import CONTROL_PREDECESSORS, INSTRUCTION_READERS, read_attributes, reader_for
+from hloscope.text.attributes import (
+    CONTROL_PREDECESSORS,
+    INSTRUCTION_READERS,
+    read_attributes,
+    reader_for,
+)
 from hloscope.text.instructions import INLINE_OPCODES, NO_ATTRS, REWRITTEN_OPCODES, Body, agrees
 from hloscope.text.literals import read_literal
 from hloscope.text.scanner import NAME, read_whole
@@ -31,7 +36,7 @@ _LINE = re.compile(
 _OPCODE = re.compile(NAME)
 _METADATA = re.compile(r'(?:[a-z_]++=(?:"[^"]*+(?<!\\)"|[0-9]++) ?+)*+(?=\})')
 _INDEX_COMMENT = re.compile(r"/\*index=[0-9]++\*/")
-_NEXT_ATTRIBUTE = re.compile(r", (?=[a-z_-]++=)")
+_NEXT_ATTRIBUTE = re.compile(r", (?=[a-z][a-z_-]*+=)")
 _CALLEES = frozenset(CALLEE_ATTRIBUTES)
 _LONGEST_SHARED_CONSTANT = 200
 
@@ -75,30 +80,35 @@ class LineReader:
             return
         line, column, _ = scanner.span(pos)
         line_break = pos - column
-        heads, tails, find, put = self._heads, self._tails, ids.__getitem__, computation.put
+        heads, tails, find, put = self._heads, self._tails, ids.get, computation.put
+        cut = _LINE.match
         new = tuple.__new__  # several times faster than a named tuple's own constructor
-        while match := _LINE.match(text, pos):
+        while match := cut(text, pos):
             root, name, head_text, inside, tail_text, _ = match.groups()
             head, tail = heads[head_text], tails[tail_text]
             if head is None or tail is None or name in ids or (root and computation.root_id >= 0):
                 break
             shape, opcode, length, inlines = head
             attrs, metadata, calls = tail
-            operands: tuple[int, ...] | None = ()
+            operands: tuple[Any, ...] | None = ()
             if inlines is not None:
                 if (inline := inlines[inside]) is None:
                     break
                 attrs = {**attrs, **inline} if attrs else inline
-            elif "[" in inside or "/" in inside:
-                if (operands := self._annotated_operands(body, inside)) is None:
-                    break
             elif inside:
-                try:
-                    operands = tuple(map(find, inside.replace("%", "").split(", ")))
-                except KeyError:
+                first, comma, others = inside.removeprefix("%").replace(", %", ", ").partition(", ")
+                if not comma:
+                    operands = (find(first),)
+                elif ", " in others:
+                    operands = (find(first), *map(find, others.split(", ")))
+                else:
+                    operands = (find(first), find(others))
+                if None in operands and (operands := self._annotated(body, inside)) is None:
                     break
             span = new(Span, (line, match.end(3) - length - line_break, length))
-            instruction = new(Instruction, (id, name, opcode, shape, operands, attrs, metadata, span))
+            instruction = new(
+                Instruction, (id, name, opcode, shape, operands, attrs, metadata, span)
+            )
             put(instruction)
             ids[name] = id
             if root:
@@ -112,7 +122,7 @@ class LineReader:
             body.module.next_id = id
             scanner.jump(pos, line, line_break + 1)
 
-    def _annotated_operands(self, body: Body, inside: str) -> tuple[int, ...] | None:
+    def _annotated(self, body: Body, inside: str) -> tuple[int, ...] | None:
         """Operands that come with their shapes, or with `/*index=5*/` comments."""
         found = []
         for piece in [inside] if inside[0] == "(" else _split(inside):

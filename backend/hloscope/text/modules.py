@@ -1,11 +1,15 @@
 """Reads a whole module: its header, its stack-frame tables and its computations."""
 
+import gc
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from hloscope.errors import HloError, MalformedHlo, Source
 from hloscope.ir import Computation, Module, Shape
 from hloscope.ir.attribute_text import legal_name, unquoted
 from hloscope.ir.metadata import TABLE_NAMES, StackFrames
+from hloscope.ir.printer import MISSING_CALLEES_NOTE
 from hloscope.ir.traversal import post_order
 from hloscope.text.attributes import (
     COMPUTATION_READERS,
@@ -29,6 +33,7 @@ _ENTRY = re.compile(r"ENTRY(?![\w.-])")
 _TABLE = re.compile(rf"(?:{'|'.join(TABLE_NAMES)})(?![\w.-])")
 _ROW = re.compile(rf"[0-9]++{GAP}({STRING}|\{{[^{{}}]*+\}})")
 _PLAIN_HEADING = re.compile(rf"(ENTRY )?+%?+({NAME}) \([^>\n]*\) -> ([^{{\n]*) \{{(?=\r?\n)")
+_ANY_INSTRUCTION = re.compile(r"\s=\s[^=\n\[]*+\[")
 _CLOSING_LINE = re.compile(r"^[ \t]*+\}", re.MULTILINE)
 
 TRUNCATED_HINT = (
@@ -63,7 +68,7 @@ class ModuleReader:
 
     def read(self) -> Module:
         module, scanner = self.module, self.scanner
-        with module.locating_errors():
+        with module.locating_errors(), _collector_paused():
             try:
                 self._read_header()
                 if not self._has_header and scanner.peek(INSTRUCTION_START):
@@ -170,7 +175,7 @@ class ModuleReader:
         """A computation's name, or its instructions in braces."""
         if not scanner.accept("{"):
             return scanner.name("a computation's name")
-        with scanner.nesting("computations"):
+        with scanner.nesting("inline computations, which count double,", levels=2):
             return self._read_body("").name
 
     def _add(self, body: Body) -> Computation:
@@ -186,20 +191,25 @@ class ModuleReader:
         """Put callees first, which also shows up those that are missing, circular or too deep."""
         bodies = self._bodies
         calls = {
-            name: [(caller, callee) for caller in body.callers for callee in caller.callees]
+            name: [(each, to) for each in body.callers for to in each.callees]
             for name, body in bodies.items()
+            if body.callers
         }
+        is_partial = (
+            self.is_excerpt or not self._has_header or MISSING_CALLEES_NOTE in self.scanner.text
+        )
         depths: dict[str, int] = {}
-        for name in post_order(bodies, lambda name: [to for _, to in calls[name] if to in bodies]):
+        graph = {name: [to for _, to in pairs if to in bodies] for name, pairs in calls.items()}
+        for name in post_order(bodies, lambda name: graph.get(name, ())):
             depth = 0
-            for caller, callee in calls[name]:
+            for caller, callee in calls.get(name, ()):
                 if callee in depths:
                     depth = max(depth, depths[callee] + 1)
                     if depth > MAX_NESTING:
                         raise too_deep("calls", caller.span)
                 elif callee in bodies:
                     raise MalformedHlo(f"`{callee}` calls itself, which HLO forbids", caller.span)
-                elif self._has_header and not self.is_excerpt:
+                elif not is_partial:
                     message = f"the computation `{callee}` is not defined"
                     raise MalformedHlo(message, caller.span, suggestion(callee, list(bodies)))
             depths[name] = depth
@@ -212,13 +222,30 @@ class ModuleReader:
                 body.computation.put(body.computation[each.id]._replace(name=name))
 
     def _as_truncated(self, error: MalformedHlo) -> HloError:
-        """A fault with no closing brace anywhere after it is a sign of a paste that was cut off."""
+        """A paste was cut off if nothing after the fault closes its computation, or opens one."""
         text, pos = self.scanner.text, self.scanner.pos
-        unfinished = self._open_bodies or (self._has_header and not self.module.entry_name)
-        if not unfinished or _CLOSING_LINE.search(text, text.rfind("\n", 0, pos) + 1):
+        rest = text[text.rfind("\n", 0, pos) + 1 :]
+        if self._open_bodies or self._bodies:
+            is_one_line = text[pos:].rstrip().endswith("}") and text.count("{") <= text.count("}")
+            is_closed = is_one_line or _CLOSING_LINE.search(rest)
+            lacks_entry = self._has_header and not self.module.entry_name
+            is_cut = not is_closed and (self._open_bodies or lacks_entry)
+        else:
+            is_cut = (self._has_header or "ENTRY" in rest) and not _ANY_INSTRUCTION.search(rest)
+        if not is_cut:
             return error
-        if text[pos:].rstrip().endswith("}") and text.count("{") <= text.count("}"):
-            return error  # all on one line
         return MalformedHlo(
             f"the module looks truncated: {error.message}", error.span, TRUNCATED_HINT
         )
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """All that parsing allocates stays alive, so looking for garbage in it only costs time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

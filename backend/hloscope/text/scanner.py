@@ -136,14 +136,15 @@ class Scanner:
         return self.text[start : self.last_end].replace("\r\n", "\n")
 
     @contextmanager
-    def nesting(self, what: str) -> Iterator[None]:
-        if self._depth == MAX_NESTING:
+    def nesting(self, what: str, levels: int = 1) -> Iterator[None]:
+        """All kinds of nesting share one limit, as they share Python's stack."""
+        if self._depth + levels > MAX_NESTING:
             raise too_deep(what, self.span(self.pos))
-        self._depth += 1
+        self._depth += levels
         try:
             yield
         finally:
-            self._depth -= 1
+            self._depth -= levels
 
     def span(self, at: int, length: int = 1) -> Span:
         """Lines are counted from the last call, so calls in text order take linear time."""

@@ -1,0 +1,85 @@
+"""StableHLO and protos, as JAX really writes them."""
+
+import importlib.util
+import io
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from hloscope import MalformedHlo, UnsupportedHlo, evaluate
+from hloscope.ingest import find_modules
+
+WEIGHTS = np.arange(24, dtype=np.float32)  # more than XLA prints unasked
+X = np.linspace(-1, 1, 24, dtype=np.float32)
+
+
+def scaled(x):
+    return jnp.abs(x) * WEIGHTS
+
+
+@pytest.fixture(scope="module")
+def lowered():
+    return jax.jit(scaled).lower(X)
+
+
+def bytecode(lowered):
+    buffer = io.BytesIO()
+    lowered.compiler_ir().operation.write_bytecode(buffer)
+    return buffer.getvalue()
+
+
+def proto(lowered):
+    return lowered.compiler_ir("hlo").as_serialized_hlo_module_proto()
+
+
+def as_first_field(message):
+    assert 128 <= len(message) < 128 * 128
+    return bytes([0x0A, len(message) & 0x7F | 0x80, len(message) >> 7]) + message
+
+
+def quoted(text):
+    return "It's slow:\n" + "".join(f"> {line}\n" for line in text.split("\n")) + "Why?"
+
+
+FORMS = {
+    "text": lambda lowered: lowered.as_text().encode(),
+    "quoted, with locations": lambda lowered: quoted(lowered.as_text(debug_info=True)).encode(),
+    "repr": lambda lowered: repr(lowered.as_text()).encode(),
+    "functions alone": lambda lowered: lowered.as_text().partition("\n")[2].rstrip()[:-1].encode(),
+    "bytecode": bytecode,
+    "portable": lambda _: jax.export.export(jax.jit(scaled))(X).mlir_module_serialized,
+    "HloModuleProto": proto,
+    "HloProto": lambda lowered: as_first_field(proto(lowered)),
+    "HloSnapshot": lambda lowered: as_first_field(as_first_field(proto(lowered))),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_converted_module_computes_the_same(form, lowered):
+    (found,) = find_modules(FORMS[form](lowered), "program")
+    module = found.load()
+    np.testing.assert_array_equal(evaluate(module, [X])[0], np.abs(X) * WEIGHTS)
+    assert module.source.name == "program (as HLO)"
+
+
+def test_a_fault_in_stablehlo_is_located_in_the_paste(lowered):
+    text = quoted(lowered.as_text().replace("stablehlo.abs", "stablehlo.absolute"))
+    with pytest.raises(MalformedHlo, match="absolute") as caught:
+        find_modules(text.encode())[0].load()
+    line, column, _ = caught.value.span
+    assert text.split("\n")[line - 1][column - 1 :].startswith("stablehlo.absolute")
+
+
+@pytest.mark.parametrize("form", ["text", "bytecode", "HloModuleProto", "HloProto"])
+def test_a_file_that_was_cut_off(form, lowered):
+    with pytest.raises(MalformedHlo, match="truncated"):
+        find_modules(FORMS[form](lowered)[:-40])[0].load()
+
+
+def test_without_jaxlib_the_message_gives_the_command(lowered, monkeypatch):
+    (found,) = find_modules(proto(lowered))
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    with pytest.raises(UnsupportedHlo, match="pip install jaxlib"):
+        found.load()
