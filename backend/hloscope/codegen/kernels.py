@@ -40,7 +40,7 @@ from hloscope.planning.region import Accesses, Region
 
 Target = Literal["gpu", "simulator", "cpu"]
 
-_KERNEL_OPS = ("fusion", "copy", "sort", "dot")
+KERNEL_OPS = ("fusion", "copy", "sort", "dot")
 
 
 @dataclass(frozen=True)
@@ -166,7 +166,7 @@ def kernels_of(compilation: Compilation) -> list[Kernel]:
     kernels = []
     for computation, *_ in regions(module):
         for op in computation.instructions:
-            if op.opcode not in _KERNEL_OPS or not all(x.is_array for _, x in op.shape.leaves()):
+            if op.opcode not in KERNEL_OPS or not all(x.is_array for _, x in op.shape.leaves()):
                 continue
             places = [(id, ()) for id in op.operands] + [(op.id, at) for at, _ in op.shape.leaves()]
             shapes = tuple(computation[id].shape.at(at) for id, at in places)

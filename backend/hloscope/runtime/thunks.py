@@ -7,13 +7,18 @@ from dataclasses import dataclass, replace
 from itertools import count
 
 from hloscope.analysis.loops import trip_count
-from hloscope.codegen.kernels import Kernel
+from hloscope.codegen.kernels import KERNEL_OPS, Kernel
+from hloscope.errors import CompilerBug
 from hloscope.ir import Computation, DType, Instruction, Shape
 from hloscope.passes.buffers import Slice
 from hloscope.passes.pipeline import Compilation
 from hloscope.runtime.device import Device, Launcher, Recording
 from hloscope.runtime.shaped_buffer import download
 
+_ALIASES = (
+    *("parameter", "constant", "tuple", "get-tuple-element"),
+    *("bitcast", "opt-barrier", "after-all"),
+)
 _MOST_RECORDED = 4096  # launches in one recording
 _WORTH_RECORDING = 2
 _UNROLLED = 64  # launches that a counted loop's recording is filled up to
@@ -163,8 +168,10 @@ def build_thunks(compilation: Compilation, kernels: Mapping[int, KernelThunk]) -
         if op.opcode == "conditional":
             branches = [sequence(module.computations[name]) for name in op.callees]
             return Conditional(scalar(computation[op.operands[0]]), branches)
-        if op.opcode != "while":
+        if op.opcode in KERNEL_OPS or op.opcode in _ALIASES:
             return kernels.get(op.id)
+        if op.opcode != "while":
+            raise CompilerBug(f"no pass has lowered {op}, a {op.opcode}")
         condition, body = (module.computations[op.attrs[key]] for key in ("condition", "body"))
         trips = trip_count(module, computation, op)
         if trips is None:

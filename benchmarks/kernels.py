@@ -1,0 +1,97 @@
+"""Race hloscope's kernels against XLA's, in one process, with the results checked.
+
+python benchmarks/kernels.py [--device gpu|cpu] [--odd] [NAME ...]
+"""
+
+import argparse
+import math
+import os
+import statistics
+import time
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+import jax
+import numpy as np
+from programs import Program, programs
+
+import hloscope
+from hloscope.analysis.agreement import compare, tolerance
+from hloscope.ir import Module, row_major
+
+PERIOD = 1_000_003  # inputs repeat, and results are sampled, with this prime period
+
+
+def module_of(program: Program) -> Module:
+    """With row-major results, which is what JAX asks XLA for."""
+    module = hloscope.parse(jax.jit(program.function).lower(*program.arguments).as_text("hlo"))
+    result = module.signature.result.map_leaves(lambda _, x: x.with_layout(row_major(x.rank)))
+    module.attrs["entry_computation_layout"] = module.signature._replace(result=result)
+    return module
+
+
+def random_input(spec: jax.ShapeDtypeStruct, generator: np.random.Generator) -> np.ndarray:
+    count = min(math.prod(spec.shape), PERIOD)
+    high = min(2000, np.iinfo(spec.dtype).max) if spec.dtype.kind in "iu" else None
+    values = generator.integers(0, high, count) if high else generator.uniform(-1, 1, count)
+    return np.resize(values.astype(spec.dtype), spec.shape)
+
+
+def sample(array: np.ndarray) -> np.ndarray:
+    return np.asarray(array).ravel()[:: 1 + array.size // PERIOD]
+
+
+def seconds(start, wait) -> float:
+    """One call's share of about 30 ms of calls made back to back."""
+
+    def timed(count: int) -> float:
+        began = time.perf_counter()
+        for _ in range(count):
+            result = start()
+        wait(result)
+        return (time.perf_counter() - began) / count
+
+    return timed(max(1, min(200, int(0.03 / timed(1)))))
+
+
+def race(program: Program, device: str) -> tuple[float, float]:
+    generator = np.random.default_rng(0)
+    inputs = [random_input(spec, generator) for spec in program.arguments]
+    arrays, theirs = jax.device_put(inputs, jax.devices(device)[0]), jax.jit(program.function)
+    module = module_of(program)
+    ours = hloscope.compile(module, device)
+    buffers, allowed = ours.to_device(inputs), tolerance(module, bool(ours.notes))
+    results = zip(ours.launch(buffers).to_host(), jax.tree.leaves(theirs(*arrays)), strict=True)
+    for actual, expected in results:
+        agreement = compare(sample(actual), sample(np.asarray(expected)), allowed)
+        if not agreement.agrees:
+            print(f"  differs from XLA: {agreement}")
+    rounds = [
+        (
+            seconds(lambda: theirs(*arrays), jax.block_until_ready),
+            seconds(lambda: ours.launch(buffers), lambda result: result.wait()),
+        )
+        for _ in range(5)
+    ]
+    xla, hloscopes = zip(*rounds, strict=True)
+    return statistics.median(xla), statistics.median(hloscopes)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*")
+    parser.add_argument("--device", choices=["gpu", "cpu"], default="cpu")
+    parser.add_argument("--odd", action="store_true", help="extents that nothing divides")
+    given = parser.parse_args()
+    chosen = programs(given.device == "gpu", given.odd)
+    print(f"{'':20}{'XLA µs':>10}{'hloscope µs':>13}{'speed-up':>10}")
+    ratios = []
+    for name in given.names or chosen:
+        xla, ours = race(chosen[name], given.device)
+        ratios.append(xla / ours)
+        print(f"{name:20}{xla * 1e6:10.1f}{ours * 1e6:13.1f}{ratios[-1]:10.2f}", flush=True)
+    print(f"geometric mean {statistics.geometric_mean(ratios):.2f}, worst {min(ratios):.2f}")
+
+
+if __name__ == "__main__":
+    main()
