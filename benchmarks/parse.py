@@ -35,13 +35,13 @@ def seconds(action: Callable[[str], object], text: str, runs: int = RUNS) -> flo
 
 
 def count_and_bytes(text: str) -> tuple[int, int]:
-    """Instructions, and the bytes that the module holds, its text included."""
+    """Instructions, and the bytes that the module holds beside the caller's text."""
     tracemalloc.start()
     module = parse(text)
     gc.collect()
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    return sum(map(len, module.computations.values())), held + len(text)
+    return sum(map(len, module.computations.values())), held
 
 
 def generated(length: int) -> str:
@@ -76,21 +76,19 @@ def main() -> None:
     ]
     texts = {file.name[:40]: read(file) for file in files} or {"generated": generated(40_000)}
 
-    print(
-        f"{'module':40} {'instructions':>12} {'ms':>7} {'XLA ms':>7} {'speed-up':>8} {'bytes each':>10}"
-    )
-    speedups, counts = [], {}
+    print(f"{'module':40} instructions      ms  XLA ms speed-up bytes each")
+    speedups, counts, totals = [], {}, (0.0, 0.0)
     for name, text in texts.items():
         counts[name], held = count_and_bytes(text)
         ours, theirs = seconds(parse, text), seconds(_hlo.hlo_module_from_text, text)
+        totals = totals[0] + ours, totals[1] + theirs
         speedups.append(theirs / ours)
         print(
             f"{name:40} {counts[name]:12,} {ours * 1e3:7.1f} {theirs * 1e3:7.1f} "
             f"{speedups[-1]:8.2f} {held // counts[name]:10,}"
         )
-    print(
-        f"speed-up: geometric mean {statistics.geometric_mean(speedups):.2f}, worst {min(speedups):.2f}"
-    )
+    mean = statistics.geometric_mean(speedups)
+    print(f"speed-up: {totals[1] / totals[0]:.2f} in all, {mean:.2f} as a geometric mean")
 
     largest = max(counts, key=counts.__getitem__)
     for times in (1, 3, 10):

@@ -132,6 +132,30 @@ def test_a_callee_is_found_after_some_words():
     assert (list(module.computations), module.entry_name) == (["sum", "main"], "main")
 
 
+@pytest.mark.parametrize(
+    "form",
+    [
+        "{callee}{call}",
+        "{call}{callee}",
+        "{callee}used by\n{call}Why?",
+        "{call}which calls\n{callee}",
+    ],
+)
+def test_an_instruction_pasted_with_its_callee_is_the_entry(form):
+    call = "%r = f32[] reduce(f32[8]{0} %x, f32[] %zero), dimensions={0}, to_apply=%sum\n"
+    module = opened(form.format(call=call, callee=HEADERLESS[: HEADERLESS.index("ENTRY")]))
+    assert [body.root.name for body in module.reachable()] == ["c", "r"]
+
+
+def test_each_entry_without_a_header_is_a_module():
+    found = find_modules(f"Before:\n{HEADERLESS}After:\n{HEADERLESS}".encode())
+    assert [str(each.load()) for each in found] == [str(parse(HEADERLESS))] * 2
+
+
+def test_the_tail_of_a_computation_is_left_out():
+    assert list(opened(HEADERLESS.partition("\n")[2]).computations) == ["main"]
+
+
 def test_loose_instructions_take_the_shapes_that_they_imply():
     module = opened(
         "The slow part:\n  %t = f32[8]{0} tanh(%x.1)\n  ...\n"
@@ -146,6 +170,7 @@ def test_loose_instructions_take_the_shapes_that_they_imply():
     [
         SMALL.replace("  %zero", "}\n  %zero"),
         SMALL.replace("ENTRY %main", "ENTRY the main"),
+        "sum {\n  a = f32[] parameter(0)\n}\n  b = f32[] negate(a)\n}\n",
         HEADERLESS.replace("ENTRY %main (x", "ENTRY %main x"),
         "a = f32[] parameter(0); b = f32[] negate(a)",
         "a = f32[2] parameter(0)\nb = f32[2] reverse(a) dimensions={0}",

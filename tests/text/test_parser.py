@@ -71,6 +71,13 @@ def test_a_headerless_computation_may_lack_its_callees():
     assert root_of("y = f32[] fusion(x), kind=kLoop, calls=%elsewhere").callees == ("elsewhere",)
 
 
+def test_a_computation_keeps_its_attributes():
+    attributes = '}, execution_thread="host", backend_config={"a":1}'
+    module = parse(f"e {{ x = f32[] constant(0) {attributes}")
+    assert module.entry.thread == "host"
+    assert str(module.clone()).endswith(f"{attributes}\n")
+
+
 def test_a_layout_may_give_only_a_memory_space():
     assert str(root_of("y = f32[2,3]{:S(1)} parameter(1)").shape) == "f32[2,3]{1,0:S(1)}"
 

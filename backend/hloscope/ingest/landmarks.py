@@ -7,6 +7,7 @@ PREFIXED pattern matches whatever stands before its subject.
 import re
 
 from hloscope.ir import DType
+from hloscope.ir.attributes import CALLEE_ATTRIBUTES
 from hloscope.text.modules import MODULE_NAME
 from hloscope.text.scanner import GAP, NAME, SPACE, STRING
 
@@ -41,8 +42,10 @@ RECOVERY_TABLE = re.compile(
 
 INSTRUCTION = re.compile(rf"(?<![\w.%-]){_INSTRUCTION}")
 COMPUTATION = re.compile(_COMPUTATION)
+CALLER = re.compile(rf".*, (?:{'|'.join(CALLEE_ATTRIBUTES)})=")
 BARE_INSTRUCTION = _bare(_INSTRUCTION)
 BARE_COMPUTATION = _bare(_COMPUTATION)
+BARE_HLO = _bare(f"{_COMPUTATION}|{_INSTRUCTION}")
 BARE_STACK_TABLES = _bare(r"FileNames\s")
 PREFIXED_INSTRUCTION = _prefixed(_INSTRUCTION)
 PREFIXED_COMPUTATION = _prefixed(_COMPUTATION)

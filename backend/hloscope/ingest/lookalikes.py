@@ -48,12 +48,13 @@ _LOOKALIKES = (
     ),
     Lookalike(r"HloLiveRange|BufferLiveRange", "XLA's report of buffer live ranges", _FROM_DUMP),
     Lookalike(
-        r"^Total bytes(?: used)?: |cumulative_size|^Memory Space: |Peak buffers:|Largest program alloc",
+        r"^Total bytes(?: used)?: |cumulative_size|^Memory Space: "
+        r"|Peak buffers:|Largest program alloc",
         "XLA's memory usage report, a list of buffers",
         _FROM_DUMP,
     ),
     Lookalike(
-        r"^[ \t]*+(?:[0-9]+: )?k(?:Kernel|CustomKernel|Gemm|CommandBuffer|Copy|While|CublasLtMatmul)\b",
+        r"^[ \t]*+(?:[0-9]+: )?k(?:\w*Kernel|Gemm|CommandBuffer|Copy|While|Cublas\w*)\b",
         "XLA's thunk sequence",
         _FROM_DUMP,
     ),

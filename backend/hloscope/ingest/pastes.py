@@ -36,18 +36,20 @@ def whole_modules(text: str) -> list[Excerpt]:
 
 
 def partial_modules(text: str) -> list[Excerpt]:
-    """Computations without a header or, failing those, loose instructions."""
+    """Computations and loose instructions without a header: one module for each ENTRY."""
     text = _undressed(without_colours(text))
-    start = landmarks.BARE_COMPUTATION.search(text)
-    instruction = landmarks.BARE_INSTRUCTION.search(text)
-    if start is None or (instruction and instruction.start() < start.start()):
-        # The first line may follow a log's header, or the quotes that open a string.
-        if lead_in := landmarks.PREFIXED_COMPUTATION.search(text):
-            start, text = lead_in, text[: lead_in.start()] + blank(lead_in) + text[lead_in.end() :]
-    if not (start := start or instruction):
+    # The first computation may follow a log's header, or the quotes that open a string.
+    text = landmarks.PREFIXED_COMPUTATION.sub(blank, text, count=1)
+    first = landmarks.BARE_HLO.search(text)
+    if first is None:
         return []
-    tables = landmarks.BARE_STACK_TABLES.search(text, 0, start.start())
-    return [Excerpt("", *piece) for piece in _cut(text, [(tables or start).start()])]
+    openers = list(landmarks.BARE_COMPUTATION.finditer(text))
+    entries = [n for n, each in enumerate(openers) if text.startswith("ENTRY", each.end())]
+    if openers and (entries or not landmarks.CALLER.match(text, first.end())):
+        first = openers[0]  # any instructions before it are the tail of a computation
+    first = landmarks.BARE_STACK_TABLES.search(text, 0, first.start()) or first
+    starts = [first.start(), *(openers[n + 1].start() for n in entries[:-1])]
+    return [Excerpt("", *piece) for piece in _cut(text, starts)]
 
 
 def stablehlo_modules(text: str) -> list[Excerpt]:

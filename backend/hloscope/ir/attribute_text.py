@@ -16,9 +16,11 @@ from hloscope.ir.dtypes import DType
 from hloscope.ir.shapes import Signature
 
 # XLA reads these as keywords, numbers or types, unless a `%` marks them as names.
-_RESERVED = frozenset(
-    ["true", "false", "inf", "nan", "HloModule", "ENTRY", "ROOT", "maximal", "replicated", "manual", "unreduced", "shard_as", "shard_like", "unknown", "last_tile_dim_replicate", "FileNames", "FunctionNames", "FileLocations", "StackFrames"]
-) | {str(dtype) for dtype in DType if dtype not in (DType.TUPLE, DType.BUFFER)}
+_RESERVED = re.compile(
+    "true|false|inf|nan|HloModule|ENTRY|ROOT|FileNames|FunctionNames|FileLocations|StackFrames|"
+    "maximal|replicated|manual|unreduced|unknown|shard_as|shard_like|last_tile_dim_replicate|"
+    + "|".join(str(dtype) for dtype in DType if dtype not in (DType.TUPLE, DType.BUFFER))
+)
 
 WINDOW_FIELDS = {
     "size": ("size",),
@@ -40,7 +42,7 @@ def legal_name(name: str) -> str:
 
 def name_text(name: str) -> str:
     name = legal_name(name)
-    return f"%{name}" if name in _RESERVED else name
+    return f"%{name}" if _RESERVED.fullmatch(name) else name
 
 
 def quoted(text: str) -> str:

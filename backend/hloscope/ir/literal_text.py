@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 
-import ml_dtypes
 import numpy as np
 
 from hloscope.ir.attributes import Array, Literal
@@ -12,9 +11,15 @@ from hloscope.ir.shapes import Shape
 
 ELIDED = "{...}"
 
-WITH_NAN_PAYLOAD = frozenset(
-    {DType.F8E3M4, DType.F8E4M3, DType.F8E5M2, DType.F16, DType.BF16, DType.F32, DType.F64}
-)
+NAN_PAYLOAD_BITS = {
+    DType.F8E5M2: 2,
+    DType.F8E4M3: 3,
+    DType.F8E3M4: 4,
+    DType.BF16: 7,
+    DType.F16: 10,
+    DType.F32: 23,
+    DType.F64: 52,
+}
 """The types that have more than one NaN of each sign."""
 
 
@@ -66,8 +71,8 @@ def _floats(values: Array, dtype: DType) -> list[str]:
 
 def _nan(bits: int, dtype: DType) -> str:
     sign = "-" if bits >> (dtype.bits - 1) and dtype is not DType.F8E8M0FNU else ""
-    width = int(ml_dtypes.finfo(dtype.numpy).nmant)
+    width = NAN_PAYLOAD_BITS.get(dtype, 0)
     payload = bits % (1 << width)
-    if dtype not in WITH_NAN_PAYLOAD or payload == 1 << (width - 1):
+    if not width or payload == 1 << (width - 1):
         return f"{sign}nan"
     return f"{sign}nan({payload:#x})"

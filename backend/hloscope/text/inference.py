@@ -22,7 +22,9 @@ _ELEMENT_BITS = re.compile(r"E\([0-9]+\)")
 
 # Elementwise ops whose result does not tell the type of every operand.
 _CHANGE_TYPE = frozenset(
-    ["abs", "bitcast-convert", "clamp", "compare", "complex", "convert", "imag", "is-finite", "real", "select", "stochastic-convert"]
+    {"convert", "bitcast-convert", "stochastic-convert"}
+    | {"abs", "complex", "real", "imag"}
+    | {"compare", "is-finite", "select", "clamp"}
 )
 
 
@@ -63,7 +65,7 @@ def inferred_shape(
 
 
 def _unified(operands: list[Shape], opcode: str) -> list[Shape]:
-    """XLA gives a shape to a binary op on unequal operands, and leaves the fault to its verifier."""
+    """XLA infers a binary op on unequal operands too, and leaves the fault to its verifier."""
     if opcode not in ELEMENTWISE or len(operands) != 2 or not all(x.is_array for x in operands):
         return operands
     lhs, rhs = operands

@@ -63,7 +63,7 @@ _Tail = tuple[Attrs, str, bool]
 
 
 class LineReader:
-    """Holds the pieces that one module has shown so far. None stands for a piece that is not plain."""
+    """Holds the pieces that one module has shown so far, and None for those that are not plain."""
 
     def __init__(self) -> None:
         self.shapes = _Memo(self._read_shape)

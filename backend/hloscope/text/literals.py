@@ -3,12 +3,11 @@
 import math
 import re
 
-import ml_dtypes
 import numpy as np
 
 from hloscope.errors import MalformedHlo, UnsupportedHlo
 from hloscope.ir import Array, DType, Kind, Literal, Shape
-from hloscope.ir.literal_text import WITH_NAN_PAYLOAD
+from hloscope.ir.literal_text import NAN_PAYLOAD_BITS
 from hloscope.text.limits import MAX_UNWRITTEN_ELEMENTS
 from hloscope.text.scanner import COMMENT, GAP, INTEGER, Scanner
 
@@ -81,7 +80,8 @@ def _zero_filled(scanner: Scanner, first: Array, shape: Shape, at: int) -> Array
     """XLA reads `f32[3] constant(1)` as {1, 0, 0}, and its own tests rely on that."""
     scanner.unwritten_elements += shape.size - 1
     if scanner.unwritten_elements > MAX_UNWRITTEN_ELEMENTS:
-        message = f"constants that are one number and then zeros are over the limit of {MAX_UNWRITTEN_ELEMENTS:,} elements"
+        limit = f"the limit of {MAX_UNWRITTEN_ELEMENTS:,} elements"
+        message = f"constants that are one number and then zeros are over {limit}"
         raise UnsupportedHlo(message, scanner.span(at), "To repeat a number, broadcast a scalar.")
     values = np.zeros(shape.size, first.dtype)
     values[0] = first[0]
@@ -166,8 +166,8 @@ def _floats(texts: list[str], dtype: DType) -> Array:
             raise OverflowError(texts[at])
     for at, text in payloads.items():
         payload = int(text[text.index("(") + 1 : -1], 16)
-        width = int(ml_dtypes.finfo(dtype.numpy).nmant)
-        if dtype not in WITH_NAN_PAYLOAD or not 0 < payload < 1 << width:
+        width = NAN_PAYLOAD_BITS.get(dtype, 0)
+        if not 0 < payload < 1 << width:
             raise OverflowError(text)
         bits = values.view(f"u{dtype.itemsize}")
         bits[at] = int(bits[at]) >> width << width | payload

@@ -36,6 +36,7 @@ _PLAIN_HEADING = re.compile(rf"(ENTRY )?+%?+({NAME}) \([^>\n]*\) -> ([^{{\n]*) \
 _ANY_INSTRUCTION = re.compile(r"\s=\s[^=\n\[]*+\[")
 _CLOSING_LINE = re.compile(r"^[ \t]*+\}", re.MULTILINE)
 
+_OUTSIDE = "this instruction stands outside any computation"
 TRUNCATED_HINT = (
     "Copy the module down to the `}` that closes its ENTRY. Logs and notebooks cut long output: "
     "write it to a file instead."
@@ -71,10 +72,11 @@ class ModuleReader:
         with module.locating_errors(), _collector_paused():
             try:
                 self._read_header()
-                if not self._has_header and scanner.peek(INSTRUCTION_START):
-                    self._read_fragment()
                 while self.finds_computation() or not module.computations:
-                    self._read_computation()
+                    if self.may_be_loose and scanner.peek(INSTRUCTION_START):
+                        self._read_fragment()
+                    else:
+                        self._read_computation()
             except MalformedHlo as error:
                 raise self._as_truncated(error) from None
             module.entry_name = module.entry_name or next(reversed(module.computations))
@@ -82,6 +84,11 @@ class ModuleReader:
             self._order_computations()
             self._name_the_unnamed()
         return module
+
+    @property
+    def may_be_loose(self) -> bool:
+        """Whether instructions outside any computation can still become the entry."""
+        return not (self._has_header or self.module.entry_name)
 
     def finds_computation(self) -> bool:
         return not self.scanner.at_end
@@ -110,8 +117,11 @@ class ModuleReader:
     def _read_fragment(self) -> None:
         body = Fragment(self.module, self.scanner, self._readers, "fragment")
         body.guesses_shapes = self.is_excerpt
+        start = self.scanner.pos
         while self.finds_loose_instruction():
             body.read_instruction()
+        if self._bodies and not body.callers:  # they belong in the last one, before a stray brace
+            raise self.scanner.error(_OUTSIDE, start)
         self.module.entry_name = self._add(body).name
 
     def _read_computation(self) -> None:
@@ -130,8 +140,8 @@ class ModuleReader:
             message = f"`{name}` is declared to give {promised}, but its root is {root.shape}"
             raise MalformedHlo(message, root.span, "The declaration may be left out.")
         if scanner.sees(","):
-            attrs = read_attributes(scanner, COMPUTATION_READERS)
-            computation.thread = unquoted(attrs.pop("execution_thread", '""'))
+            computation.attrs = read_attributes(scanner, COMPUTATION_READERS)
+            computation.thread = unquoted(computation.attrs.pop("execution_thread", '""'))
         if is_entry:
             module.entry_name = name
 
@@ -148,6 +158,8 @@ class ModuleReader:
         if scanner.peek(_HEADER):
             hint = "`hloscope.load` and the page take files that hold several modules."
             raise scanner.error("a second module starts here", scanner.pos, hint)
+        if scanner.peek(INSTRUCTION_START):
+            raise scanner.error(_OUTSIDE, scanner.pos, "Look for a stray `}` before it.")
         is_entry = bool(scanner.take(_ENTRY))
         name = scanner.name("a computation, such as `ENTRY main { ... }`")
         promised = None

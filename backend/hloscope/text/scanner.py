@@ -107,7 +107,7 @@ class Scanner:
 
     def items(self, brackets: str, read: Callable[["Scanner"], Item]) -> tuple[Item, ...]:
         """What `read` gives for each entry of a list between `brackets`, such as "{}"."""
-        opener, closer = brackets
+        opener, closer = brackets[0], brackets[1]
         self.expect(opener, "to open a list")
         found = []
         while not self.accept(closer):
