@@ -8,6 +8,7 @@ from hloscope.hardware import H100
 from hloscope.passes.buffers import assign_buffers
 from hloscope.passes.context import Context, Options
 from hloscope.passes.pipeline import PASSES, optimize, run_pass
+from hloscope.runtime.executable import compile
 from hloscope.text import parse
 from support.memory_machine import run_in_buffers
 from support.random_modules import random_inputs, random_module
@@ -67,3 +68,12 @@ def test_assigning_layouts_again_gives_the_same_module(seed):
     names = ["inline", "simplify", "lower-dots", "dce", "layout-assignment"]
     once = after(names, parse(random_module(seed)))
     assert str(after(["layout-assignment"], once)) == str(once)
+
+
+@pytest.mark.parametrize("seed", range(500, 512))
+def test_compiled_kernels_agree_with_the_evaluator(seed):
+    module = parse(random_module(seed))
+    inputs = random_inputs(module, seed)
+    given = [array.copy() for array in inputs]
+    assert_equal(compile(module, device="cpu").run(given), evaluate(module, inputs))
+    assert_equal(given, inputs)

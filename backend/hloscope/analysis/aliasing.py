@@ -84,20 +84,20 @@ class Aliasing:
 
     def donations(self) -> dict[ShapeIndex, Value]:
         """For arrays of the module's result, the parameter that `input_output_alias` gives them."""
-        entry, found = self.module.entry, {}
-        unclaimed = [dict(self.values(each.id)) for each in entry.parameters]
-        results = dict(self.values(entry.root_id))
-        for alias in self.module.attrs.get("input_output_alias", ()):
-            arrays = unclaimed[alias.operand] if 0 <= alias.operand < len(unclaimed) else {}
-            given, result = arrays.pop(alias.operand_index, None), results.pop(alias.output, None)
-            if given is None or result is None or given.size != result.size:
-                raise MalformedHlo(
-                    f"input_output_alias cannot put result {list(alias.output)} "
-                    f"in array {list(alias.operand_index)} of parameter {alias.operand}",
-                    entry.root.span,
-                    hint="Each entry needs two arrays of equal size that no other entry names.",
-                )
-            found[alias.output] = given
+        entry, parameters = self.module.entry, self.module.entry.parameters
+        pairs = [
+            ((*alias.output, *index), value)
+            for alias in self.module.attrs.get("input_output_alias", ())
+            for index, value in self.values(parameters[alias.operand].id, alias.operand_index)
+        ]
+        results, found = dict(self.values(entry.root_id)), dict(pairs)
+        fit = all(index in results and results[index].size == value.size for index, value in pairs)
+        if not fit or len(set(found.values())) < len(pairs):
+            raise MalformedHlo(
+                "input_output_alias must pair each array with one other, of its own size",
+                entry.root.span,
+                "Name each result and each parameter in at most one entry.",
+            )
         return found
 
     def _defined_by(self, each: Instruction) -> "Tree[Value]":

@@ -133,7 +133,7 @@ def _source(module: Module, place: _Place) -> _Place:
             place = place.operand(index[0], index[1:])
         elif each.opcode in ("copy", "opt-barrier"):
             place = place.operand(0, index)
-        elif each.opcode in ("fusion", "call") and each.callees[0] in module.computations:
+        elif each.opcode in ("fusion", "call"):
             callee = module.computations[each.callees[0]]
             place = _Place(callee, callee.root, index, place)
         elif each.opcode == "parameter" and place.caller:

@@ -19,9 +19,7 @@ def may_overwrite(
         return False
     if user.opcode != "fusion":
         return user.opcode != "copy" and _keeps_places(computation, user, operand)
-    fused = module.computations.get(user.attrs["calls"])
-    if fused is None:
-        return False
+    fused = module.computations[user.attrs["calls"]]
     root = fused.root
     reached = post_order(
         [fused.parameters[position].id], lambda id: [each.id for each in fused.users(fused[id])]

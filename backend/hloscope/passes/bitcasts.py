@@ -1,5 +1,6 @@
 """Restating a bitcast, whose meaning hangs on two layouts, in ops that hang on none."""
 
+from hloscope.analysis.effects import has_dynamic_shapes
 from hloscope.ir import Computation, DType, Instruction, Layout, Shape, array_shape
 from hloscope.passes.editing import builder, move_control_edges, replace
 from hloscope.passes.layout.orders import order_of, reshape_is_bitcast
@@ -10,6 +11,8 @@ def lift_bitcasts(rewriter: Rewriter, computation: Computation) -> None:
     """What stays a bitcast is flat, or changes the size through padded tiles or packed bits."""
     for id in [each.id for each in computation.instructions if each.opcode == "bitcast"]:
         bitcast = computation[id]
+        if has_dynamic_shapes(computation, bitcast):
+            continue
         (x,) = computation.operands(bitcast)
         source, target = x.shape, bitcast.shape
         if source.nbytes != target.nbytes:

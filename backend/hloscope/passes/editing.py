@@ -86,7 +86,11 @@ def listed(names: Iterable[object], limit: int = 4) -> str:
 
 
 def copy_into(
-    rewriter: Rewriter, target: Computation, source: Computation, given: Mapping[int, Instruction]
+    rewriter: Rewriter,
+    target: Computation,
+    source: Computation,
+    given: Mapping[int, Instruction],
+    like: Callable[[Instruction], Instruction] = lambda each: each,
 ) -> dict[int, Instruction]:
     """Add `source`'s instructions to `target`, but for the ids in `given`; map old ids to new."""
     twins = dict(given)
@@ -95,7 +99,7 @@ def copy_into(
             continue
         operands = [twins[id] for id in each.operands]
         twin = twins[each.id] = rewriter.add(
-            target, each.opcode, each.shape, operands, each.attrs, like=each, name=each.name
+            target, each.opcode, each.shape, operands, each.attrs, like=like(each), name=each.name
         )
         for before in source.control_predecessors(each):
             rewriter.add_control_edge(target, twins[before.id], twin)

@@ -1,5 +1,8 @@
 """Inlining: afterwards only loops, branches and reducers are computations of their own."""
 
+import re
+from functools import partial
+
 from hloscope.analysis.control_flow import CONTROL_FLOW
 from hloscope.errors import UnsupportedHlo
 from hloscope.ir import Computation, Instruction, Literal, Module, Shape
@@ -17,6 +20,7 @@ _STARTS = frozenset({"async-start", "call-start", "fusion-start"})
 _UPDATES = frozenset({"async-update", "call-update", "fusion-update"})
 _DONES = frozenset({"async-done", "call-done", "fusion-done"})
 _FLATTENED = _CALLS | _STARTS | CONTROL_FLOW
+_OP_NAME = re.compile(r'\bop_name="((?:[^"\\]++|\\.)++)"')
 
 
 def run(rewriter: Rewriter, context: Context) -> None:
@@ -45,7 +49,7 @@ def run(rewriter: Rewriter, context: Context) -> None:
             if each.opcode in CONTROL_FLOW:
                 each = _own_callees(rewriter, computation, each, taken)
             for name in each.callees:
-                if name not in seen and name in module.computations:
+                if name not in seen:
                     seen.add(name)
                     pending.append(module.computations[name])
     editing.remove_unreachable(rewriter)
@@ -57,7 +61,7 @@ def _require_bounded_size(module: Module, callees_first: list[Computation]) -> N
         size = len(computation)
         for each in computation.instructions:
             if each.opcode in _FLATTENED:
-                size += sum(sizes.get(name, 0) for name in each.callees)
+                size += sum(sizes[name] for name in each.callees)
                 if size > MAX_INSTRUCTIONS:
                     raise UnsupportedHlo(
                         f"inlining {each} gives more than {MAX_INSTRUCTIONS:,} instructions",
@@ -80,12 +84,8 @@ def _inline_all(rewriter: Rewriter, computation: Computation) -> None:
                 start = computation[start.operands[0]]
             if start.opcode not in _STARTS:
                 continue
-        callee = rewriter.module.computations.get(next(iter(start.callees), ""))
-        if callee is None:
-            rewriter.decline("inline", f"the module lacks the computation that {call} calls", call)
-        else:
-            added = _inline(rewriter, computation, call, start, callee)
-            pending += [each for each in added if each.opcode in _CALLS | _DONES]
+        added = _inline(rewriter, computation, call, start)
+        pending += [each for each in added if each.opcode in _CALLS | _DONES]
 
 
 def _inline(
@@ -93,12 +93,12 @@ def _inline(
     computation: Computation,
     call: Instruction,
     start: Instruction,
-    callee: Computation,
 ) -> list[Instruction]:
     """`start` holds the arguments and `call` gives the result; they differ in an async call."""
+    callee = rewriter.module.computations[start.callees[0]]
     parameters = [parameter.id for parameter in callee.parameters]
     given = dict(zip(parameters, computation.operands(start), strict=True))
-    twins = editing.copy_into(rewriter, computation, callee, given)
+    twins = editing.copy_into(rewriter, computation, callee, given, partial(_in_scope_of, start))
     root = twins[callee.root_id]
     added = [twin for id, twin in twins.items() if id not in given]
     # In a scheduled module, edges around a fusion guard the buffers of an earlier compilation.
@@ -117,6 +117,18 @@ def _inline(
     return added
 
 
+def _in_scope_of(call: Instruction, each: Instruction) -> Instruction:
+    """JAX names the ops of a function relative to it, since many places may call it."""
+    if call.opcode != "call" or not (outer := _OP_NAME.search(call.metadata)):
+        return each
+    if not (inner := _OP_NAME.search(each.metadata)):
+        return each if each.metadata else each._replace(metadata=call.metadata)
+    if inner[1].partition("/")[0] == outer[1].partition("/")[0]:
+        return each  # a full name, as older versions write
+    at = inner.start(1)
+    return each._replace(metadata=f"{each.metadata[:at]}{outer[1]}/{each.metadata[at:]}")
+
+
 def _own_callees(
     rewriter: Rewriter, computation: Computation, caller: Instruction, taken: set[str]
 ) -> Instruction:
@@ -130,13 +142,6 @@ def _own_callees(
         rewriter.set_root(twin, editing.copy_into(rewriter, twin, source, {})[source.root_id])
         return twin.name
 
-    for name in caller.callees:
-        if name not in rewriter.module.computations:
-            raise UnsupportedHlo(
-                f"{caller} runs {name}, which the module does not hold",
-                caller.span,
-                hint="Give the whole module, with all of its computations.",
-            )
     names = {key: caller.attrs[key] for key in CALLEE_ATTRIBUTES if key in caller.attrs}
     owned = {k: own(v) if isinstance(v, str) else tuple(map(own, v)) for k, v in names.items()}
     if owned != names:

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from hloscope.analysis.effects import has_dynamic_shapes
 from hloscope.analysis.gemm import DotAxes, dot_axes
 from hloscope.hardware import Hardware
 from hloscope.ir import DType, Instruction
@@ -27,9 +28,9 @@ def run(rewriter: Rewriter, context: Context) -> None:
     for computation in rewriter.module.reachable():
         for id in [each.id for each in computation.instructions if each.opcode == "dot"]:
             dot = computation[id]
-            x, y = computation.operands(dot)
-            if x.shape.dynamic or y.shape.dynamic:
+            if has_dynamic_shapes(computation, dot):
                 continue
+            x, y = computation.operands(dot)
             lhs = _Side(x, dot_axes(dot, "lhs", x.shape.rank))
             rhs = _Side(y, dot_axes(dot, "rhs", y.shape.rank))
             build = editing.builder(rewriter, computation, dot)

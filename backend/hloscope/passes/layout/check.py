@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from hloscope.analysis.control_flow import regions
+from hloscope.analysis.effects import has_dynamic_shapes
 from hloscope.analysis.gemm import as_gemm
 from hloscope.errors import CompilerBug
 from hloscope.ir import Computation, Instruction, Module, Shape, tuple_shape
@@ -42,6 +43,8 @@ def _pairs(
         for operand, name in zip(operands[1:], each.callees, strict=True):
             branch = module.computations[name].signature
             yield from ((branch.parameters[0], operand), (branch.result, each.shape))
+    elif has_dynamic_shapes(computation, each):
+        return
     elif each.opcode in ("opt-barrier", "dynamic-update-slice"):
         yield operands[0], each.shape
     elif each.opcode in ("scatter", "sort"):

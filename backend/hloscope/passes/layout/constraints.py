@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable
 
-from hloscope.analysis.control_flow import Region
+from hloscope.analysis.control_flow import CONTROL_FLOW, Region
+from hloscope.analysis.effects import has_dynamic_shapes
 from hloscope.analysis.gemm import dot_axes
 from hloscope.analysis.loops import executions
 from hloscope.analysis.trees import Tree, leaf_at, leaves, subtree, tree_of
@@ -27,6 +28,7 @@ _LONG_REDUCTION = 32  # from here on, the lanes of a warp can share one row
 
 Rule = Callable[["Problem", Instruction], "Tree[Node]"]
 _RULES: dict[str, Rule] = {}
+_STRUCTURE = {"parameter", "tuple", "get-tuple-element", "opt-barrier", *CONTROL_FLOW}
 
 
 def _rule(*opcodes: str) -> Callable[[Rule], Rule]:
@@ -53,10 +55,16 @@ class Problem:
             self.computation = self.region.computation
             self._count = max(1, counts[self.computation.name])
             for each in self.computation.post_order():
-                self.trees[each.id] = _RULES.get(each.opcode, _opaque)(self, each)
+                self.trees[each.id] = self._rule_for(each)(self, each)
                 if self.is_scheduled and each.opcode != "parameter":
                     self._keep_written(each)
             self._constrain_root()
+
+    def _rule_for(self, each: Instruction) -> Rule:
+        """Ops on dynamic shapes are not verified, so nothing about them can be relied on."""
+        if each.opcode not in _STRUCTURE and has_dynamic_shapes(self.computation, each):
+            return _opaque
+        return _RULES.get(each.opcode, _opaque)
 
     def node(self, instruction: Instruction, dims: tuple[int, ...]) -> Node:
         self.nodes.append(Node.of(instruction, dims))
@@ -256,10 +264,8 @@ def _transpose(problem: Problem, each: Instruction) -> Node:
 
 
 @_rule("reshape")
-def _reshape(problem: Problem, each: Instruction) -> "Tree[Node]":
+def _reshape(problem: Problem, each: Instruction) -> Node:
     source = problem.operand(each, 0)
-    if source.dynamic or each.shape.dynamic or source.size != each.shape.size:
-        return _opaque(problem, each)
     node = problem.node(each, each.shape.dims)
     relation = Reshaped(*reshape_groups(source.dims, each.shape.dims))
     why = (

@@ -111,7 +111,7 @@ class Solver:
         Nothing is changed. With `move_entry`, the entry's layouts may change too.
         """
         turn = count()
-        # With each use: whether its target is to change, or its source, and the order it could read.
+        # With each use: whether its target or its source is to change, and what it could read.
         queue = [(0, next(turn), use, forward, use.source.order) for use in clash]
         old: dict[Node, Order] = {}
         shared: set[Node] = set()

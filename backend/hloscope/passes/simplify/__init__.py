@@ -1,6 +1,7 @@
 """Simplification by named rules. None changes a NaN, an infinity, a zero's sign or a rounding."""
 
 from hloscope.analysis.control_flow import regions
+from hloscope.analysis.effects import has_dynamic_shapes
 from hloscope.ir import Computation, Instruction
 from hloscope.passes import editing
 from hloscope.passes.context import Context
@@ -62,11 +63,10 @@ def _sweep(rewriter: Rewriter, computation: Computation) -> None:
 
 def _apply_first_match(rewriter: Rewriter, computation: Computation, each: Instruction) -> bool:
     site = Site(rewriter, computation, each)
-    involved = (each, *site.operands)
-    if any(x.shape.dynamic for x in involved):
+    if has_dynamic_shapes(computation, each):
         return False
     # In a scheduled module, control edges only guard the buffers of an earlier compilation.
-    is_ordered = any(map(computation.has_control_edges, involved))
+    is_ordered = any(map(computation.has_control_edges, (each, *site.operands)))
     if is_ordered and not rewriter.module.attrs.get("is_scheduled"):
         why = f"{each} is left alone: a control edge orders it or one of its operands"
         rewriter.decline("control_edge", why, each)

@@ -79,8 +79,8 @@ def reduce_one_element(each: Instruction, site: Site) -> Outcome:
     """The initial value still takes part: 0 + -0 is not -0."""
     if each.shape.is_tuple or site.operands[0].shape.size != each.shape.size:
         return None
-    reducer = site.rewriter.module.computations.get(each.attrs["to_apply"])
-    if reducer is None or len(reducer) != 3 or reducer.root.opcode not in ELEMENTWISE:
+    reducer = site.rewriter.module.computations[each.attrs["to_apply"]]
+    if len(reducer) != 3 or reducer.root.opcode not in ELEMENTWISE:
         return None
     (x, init), build, root = site.operands, site.build, reducer.root
     if len(set(root.operands)) != 2 or not x.shape.dtype is init.shape.dtype is each.shape.dtype:
