@@ -60,7 +60,7 @@ def race(program: Program, device: str) -> tuple[float, float]:
     arrays, theirs = jax.device_put(inputs, jax.devices(device)[0]), jax.jit(program.function)
     module = module_of(program)
     ours = hloscope.compile(module, device)
-    buffers, allowed = ours.to_device(inputs), tolerance(module, bool(ours.notes))
+    buffers, allowed = ours.to_device(inputs), tolerance(module, ours.uses_tf32)
     results = zip(ours.launch(buffers).to_host(), jax.tree.leaves(theirs(*arrays)), strict=True)
     for actual, expected in results:
         agreement = compare(sample(actual), sample(np.asarray(expected)), allowed)

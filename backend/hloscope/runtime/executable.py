@@ -58,15 +58,18 @@ class Executable:
         return [work.ptx for work in self._works if work.ptx]
 
     @property
+    def uses_tf32(self) -> bool:
+        plans = [each.plan for each in self.kernels]
+        return self.device.name == "gpu" and any(isinstance(x, GemmPlan) and x.tf32 for x in plans)
+
+    @property
     def notes(self) -> list[str]:
         """What a user should know about the results."""
-        rounded = sum(isinstance(each.plan, GemmPlan) and each.plan.tf32 for each in self.kernels)
-        if not rounded or self.device.name != "gpu":
-            return []
-        return [
-            f"{rounded} f32 matrix product{'s' * (rounded != 1)} may use TF32, with a 10-bit"
-            " mantissa, as in XLA. Precision HIGHEST rules that out."
-        ]
+        tf32 = (
+            "f32 matrix products may use TF32, with a 10-bit mantissa, as in XLA."
+            " Precision HIGHEST rules that out."
+        )
+        return [tf32] if self.uses_tf32 else []
 
     def fingerprint(self) -> str:
         """A hash of the optimised module and of every kernel's plan and alias marks."""
