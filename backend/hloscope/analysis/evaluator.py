@@ -81,6 +81,7 @@ class _Function:
     def __init__(self, evaluator: Evaluator, computation: Computation) -> None:
         self.evaluator = evaluator
         self.computation = computation
+        self.has_run = False
 
     @cached_property
     def steps(self) -> list[_Step]:
@@ -116,23 +117,51 @@ class _Function:
             for each, meaning, _ in self.steps
         )
 
+    @cached_property
+    def without_invariants(self) -> tuple[list[_Step], dict[int, Value]]:
+        """The steps that depend on the arguments, and the other values that those need."""
+        varying: dict[int, _Step] = {}
+        invariant = []
+        for step in self.steps:
+            if step.meaning is None or any(id in varying for id in step.instruction.operands):
+                varying[step.instruction.id] = step
+            else:
+                invariant.append(step)
+        needed = {id for step in varying.values() for id in step.instruction.operands}
+        invariant = [
+            step._replace(last_uses=[id for id in step.last_uses if id not in needed])
+            for step in invariant
+        ]
+        return list(varying.values()), self._run(invariant, {}, ())
+
     def __call__(self, *arguments: Value, iteration: int | None = None) -> Value:
-        evaluator, values = self.evaluator, {}
-        outer = evaluator.iterations
+        evaluator, outer = self.evaluator, self.evaluator.iterations
         if iteration is not None:
             evaluator.iterations = (*outer, iteration)
-        for instruction, meaning, last_uses in self.steps:
+        # What runs twice will probably run many times, and is worth holding values for.
+        if self.has_run and not evaluator.observer:
+            steps, known = self.without_invariants
+            values = self._run(steps, known.copy(), arguments)
+        else:
+            values, self.has_run = self._run(self.steps, {}, arguments), True
+        evaluator.iterations = outer
+        return values[self.computation.root_id]
+
+    def _run(
+        self, steps: list[_Step], values: dict[int, Value], arguments: Sequence[Value]
+    ) -> dict[int, Value]:
+        observer, read = self.evaluator.observer, values.__getitem__
+        for instruction, meaning, last_uses in steps:
             if meaning is None:
                 value = arguments[instruction.attrs["number"]]
             else:
-                value = meaning(*[values[id] for id in instruction.operands])
+                value = meaning(*map(read, instruction.operands))
             values[instruction.id] = value
-            if evaluator.observer:
-                evaluator.observer(instruction, value, evaluator.iterations)
+            if observer:
+                observer(instruction, value, self.evaluator.iterations)
             for id in last_uses:
                 del values[id]
-        evaluator.iterations = outer
-        return values[self.computation.root_id]
+        return values
 
     def each(self, *arguments: Array) -> list[Array]:
         dims, evaluator = arguments[0].shape, self.evaluator

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -40,7 +41,13 @@ class Elementwise(Op):
     def result_type(self, dtype: DType) -> DType:
         return dtype
 
+    @cached_property
+    def is_native(self) -> bool:
+        return working_type(self.operands[0].dtype) is self.operands[0].dtype
+
     def evaluate(self, *operands: Array) -> Array:
+        if self.is_native:
+            return np.asarray(type(self).function(*operands))
         dtype = self.operands[0].dtype
         result = type(self).function(*[widen(x, dtype) for x in operands])
         return round_to(result, self.result_type(dtype))
@@ -78,10 +85,37 @@ def _erf(x: Array) -> Array:
 
 
 def _divide(x: Array, y: Array) -> Any:
-    if x.dtype.kind in "fc":
+    if x.dtype.kind == "c":
+        return _divide_complex(x, y)
+    if x.dtype.kind == "f":
         return x / y
     # NumPy floors; removing the remainder first makes the division exact.
     return np.where(y == 0, ~np.zeros_like(x), (x - np.fmod(x, y)) // y)
+
+
+def _divide_complex(x: Array, y: Array) -> Any:
+    """As in C, a quotient that would be all NaN is infinite or zero where one side is infinite."""
+
+    def direction(z: Array) -> Array:
+        real, imag = (np.copysign(np.isinf(part), part) for part in (z.real, z.imag))
+        return _complex(real, imag)
+
+    def scaled(z: Array, factor: float) -> Array:
+        return _complex(z.real * factor, z.imag * factor)
+
+    quotient = x / y
+    is_lost = np.isnan(quotient.real) & np.isnan(quotient.imag)
+    is_huge = is_lost & np.isinf(x) & np.isfinite(y)
+    is_tiny = is_lost & np.isfinite(x) & np.isinf(y)
+    quotient = np.where(is_huge, scaled(direction(x) * y.conj(), np.inf), quotient)
+    return np.where(is_tiny, scaled(x * direction(y).conj(), 0), quotient)
+
+
+def _complex(real: Array, imag: Array) -> Array:
+    # Not `real + 1j * imag`, which turns an infinite part into NaNs.
+    result = np.empty(np.broadcast(real, imag).shape, np.result_type(real, np.complex64))
+    result.real, result.imag = real, imag
+    return result
 
 
 def _remainder(x: Array, y: Array) -> Any:
@@ -163,18 +197,12 @@ class IsFinite(Unary, opcode="is-finite"):
 
 class Complex(Binary, opcode="complex"):
     kinds = FLOATS
+    function = _complex
 
     def result_type(self, dtype: DType) -> DType:
         if dtype not in (DType.F32, DType.F64):
             raise ShapeError("needs parts of type f32 or f64", 0)
         return DType.C64 if dtype is DType.F32 else DType.C128
-
-    def evaluate(self, *operands: Array) -> Array:
-        # Not `real + 1j * imag`, which turns an infinite part into NaNs.
-        real, imag = np.broadcast_arrays(*operands)
-        result = np.empty(real.shape, self.result_type(self.operands[0].dtype).numpy)
-        result.real, result.imag = real, imag
-        return result
 
 
 class OnBits(Elementwise):
@@ -243,9 +271,10 @@ class Compare(Binary, opcode="compare"):
         return DType.PRED
 
     def evaluate(self, *operands: Array) -> Array:
-        key = total_order_key if self.type == "TOTALORDER" else widen
-        x, y = (key(each, self.operands[0].dtype) for each in operands)
-        return np.asarray(_RELATIONS[self.direction](x, y))
+        if self.type == "TOTALORDER" or not self.is_native:
+            key = total_order_key if self.type == "TOTALORDER" else widen
+            operands = tuple(key(each, self.operands[0].dtype) for each in operands)
+        return np.asarray(_RELATIONS[self.direction](*operands))
 
 
 class Select(Elementwise, opcode="select"):
@@ -265,7 +294,7 @@ class Select(Elementwise, opcode="select"):
 
     def evaluate(self, *operands: Any) -> Any:
         condition, on_true, on_false = operands
-        if not self.operands[1].is_array:
+        if type(on_true) is tuple:
             return on_true if condition else on_false
         return np.where(condition, on_true, on_false)
 

@@ -1,6 +1,7 @@
 """Ops that pick and rearrange elements without changing them."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -176,9 +177,13 @@ class DynamicWindow(Op):
 
     @staticmethod
     def window(x: Array, sizes: Sequence[int], starts: Sequence[Array]) -> tuple[slice, ...]:
-        wanted = [int(start) for each in starts for start in each.flat]
-        clamped = [max(0, min(at, n - k)) for at, n, k in zip(wanted, x.shape, sizes, strict=True)]
-        return tuple(slice(at, at + size) for at, size in zip(clamped, sizes, strict=True))
+        ranges = []
+        for start, extent, size in zip(
+            chain(*[s.flat for s in starts]), x.shape, sizes, strict=True
+        ):
+            first = max(0, min(int(start), extent - size))
+            ranges.append(slice(first, first + size))
+        return tuple(ranges)
 
 
 class DynamicSlice(DynamicWindow, opcode="dynamic-slice"):

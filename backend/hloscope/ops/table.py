@@ -73,6 +73,7 @@ class Attribute(Generic[T]):
         value: T | None = op.attrs.get(self.name, self.default)
         if value is None:
             raise ShapeError(f"needs the attribute {self.name}")
+        vars(op)[self.name] = value  # later reads find it there, and skip this method
         return value
 
     def check(self, op: "Op") -> None:

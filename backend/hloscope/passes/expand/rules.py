@@ -58,7 +58,7 @@ def rule(*opcodes: str, first: bool = False) -> Callable[[Rule], Rule]:
 
 
 def apply_rules(rewriter: Rewriter, rules: Mapping[str, Sequence[Rule]]) -> set[str]:
-    """Expand callees before their callers, and what a rule adds at once. Gives the opcodes added."""
+    """Expand callees before their callers, and new instructions at once. Gives their opcodes."""
     module, opcodes = rewriter.module, set()
     pending = deque(
         (computation, each.id)
