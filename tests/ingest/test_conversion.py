@@ -11,7 +11,7 @@ import pytest
 from hloscope import MalformedHlo, UnsupportedHlo, evaluate
 from hloscope.ingest import find_modules
 
-WEIGHTS = np.arange(24, dtype=np.float32)  # more than XLA prints unasked
+WEIGHTS = -np.arange(24, dtype=np.float32)  # more than XLA prints unasked, negative zero first
 X = np.linspace(-1, 1, 24, dtype=np.float32)
 
 
@@ -60,7 +60,7 @@ FORMS = {
 def test_a_converted_module_computes_the_same(form, lowered):
     (found,) = find_modules(FORMS[form](lowered), "program")
     module = found.load()
-    np.testing.assert_array_equal(evaluate(module, [X])[0], np.abs(X) * WEIGHTS)
+    assert evaluate(module, [X])[0].tobytes() == (np.abs(X) * WEIGHTS).tobytes()
     assert module.source.name == "program (as HLO)"
 
 

@@ -67,7 +67,7 @@ def test_a_wrapped_module_is_the_same_module_with_true_spans(wrapper, text):
     wrapped = WRAPPERS[wrapper](text)
     module = opened(wrapped)
     assert str(module) == str(parse(text))
-    assert module.source.text == wrapped.removeprefix("\ufeff")
+    assert module.source.text == wrapped.removeprefix("\ufeff").replace("\r\n", "\n")
     lines = module.source.text.split("\n")
     for each in module.entry.instructions:
         assert lines[each.span.line - 1][each.span.column - 1 :].startswith(f"{each.opcode}(")

@@ -62,7 +62,7 @@ def _random_constant(rng):
     dims = [rng.randrange(4) for _ in range(rng.randrange(3))]
     dtype, elements = rng.choice(
         [
-            ("f32", ["0.1", "-0", "inf", "-nan", "nan(0x12)", "1e-45"]),
+            ("f32", ["0.1", "-0", "-0.0", "inf", "-nan", "nan(0x12)", "1e-45"]),
             ("s8", ["-128", "127"]),
             ("pred", ["true", "false"]),
             ("c64", ["(1, -2.5)", "(inf, nan)"]),

@@ -27,7 +27,7 @@ WRITTEN = [
     "x = (f32[?,<=3], (), b(s32[2]{0}), /*index=3*/token[], opaque[]) parameter(7)",
     "x = f32[2,2]{0,0} parameter(7)",
     "x = f32[ 2 , 3 ] { 0 , 1 } parameter( 7 )",
-    "x = f32[5] constant({nan(0x1), -nan, -0, 1e-45, 3.4028235e38})",
+    "x = f32[6] constant({nan(0x1), -nan, -0, -0.0, 1e-45, 3.4028235e38})",
     "x = bf16[4] constant({0.1, nan(0x7f), -inf, 3.389e38})",
     "x = f64[3] constant({0.1, 5e-324, nan(0xfffffffffffff)})",
     "x = f8e4m3fn[3] constant({448, nan, inf})",

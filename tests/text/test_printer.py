@@ -28,7 +28,7 @@ def test_constants_read_back_bit_for_bit(dtype):
 
 
 def test_numbers_are_short():
-    text = "c = (f32[4]{0}, bf16[]) constant(({0.1, 2, -0, 1e-07}, 0.5))"
+    text = "c = (f32[4]{0}, bf16[]) constant(({0.1, 2, -0.0, 1e-07}, 0.5))"
     assert text in str(parse(text))
 
 

@@ -19,6 +19,7 @@ MAX_SECONDS = 120
 _CHILD = Path(__file__).with_name("jaxlib_child.py")
 _FIRST_FIELD = re.compile(rb"\x0a([\x80-\xff]{0,4}[\x00-\x7f])")
 _NAME = re.compile(rb"[\x21-\x7e]*")
+_CONSTANT = re.compile(r' constant\([^"\n]*')
 _LOCATED = re.compile(r"-\"?:([0-9]+):([0-9]+)\)?: (?:error: )?(.+)")
 
 
@@ -62,7 +63,13 @@ def _convert(form: str, title: str, data: bytes, source: Source) -> Module:
         raise UnsupportedHlo(message, source=source) from None
     if child.returncode:
         raise _failure(title, child.stdout or child.stderr, source)
-    return parse(child.stdout.decode(errors="replace"), f"{source.name} (as HLO)".strip())
+    text = _CONSTANT.sub(_with_signed_zeros, child.stdout.decode(errors="replace"))
+    return parse(text, f"{source.name} (as HLO)".strip())
+
+
+def _with_signed_zeros(constant: re.Match[str]) -> str:
+    """XLA prints negative zero as `-0`, which reads back as the integer zero."""
+    return re.sub(r"-0(?=[,})])", "-0.0", constant[0])
 
 
 def _failure(title: str, output: bytes, source: Source) -> MalformedHlo:

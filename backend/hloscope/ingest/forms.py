@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
+from io import BytesIO, TextIOWrapper
 from typing import NamedTuple
 
 from hloscope.errors import Source
@@ -31,7 +32,7 @@ def modules_in(file: File) -> list[Found]:
     if proto := conversion.module_proto(data):
         name, message = proto
         return [Found(name, name, len(data), partial(conversion.from_proto, message, file.name))]
-    source = Source(file.name, data.decode("utf-8-sig", errors="replace"))
+    source = Source(file.name, TextIOWrapper(BytesIO(data), "utf-8-sig", errors="replace").read())
     located = _in_text(source)
     if not located:
         raise lookalikes.refusal(source)

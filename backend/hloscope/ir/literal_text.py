@@ -66,7 +66,8 @@ def _floats(values: Array, dtype: DType) -> list[str]:
     bits = np.ascontiguousarray(values).view(f"u{dtype.itemsize}")
     for at in np.flatnonzero(missed):
         texts[at] = _nan(int(bits[at]), dtype) if math.isnan(wide[at]) else repr(float(wide[at]))
-    return [text.removesuffix(".0") for text in texts]
+    # `-0` would read back as the integer zero.
+    return ["-0.0" if text in ("-0", "-0.0") else text.removesuffix(".0") for text in texts]
 
 
 def _nan(bits: int, dtype: DType) -> str:

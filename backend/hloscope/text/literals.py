@@ -157,7 +157,8 @@ def _integers(texts: list[str], dtype: DType) -> Array:
 def _floats(texts: list[str], dtype: DType) -> Array:
     payloads = {at: text for at, text in enumerate(texts) if text[-1] == ")"}
     plain = [text.partition("(")[0] for text in texts] if payloads else texts
-    wide = np.array(list(map(float, plain)), np.float64)
+    # To XLA `-0` is an integer, and so has no sign. Negative zero is `-0.0`.
+    wide = np.array([0.0 if text == "-0" else float(text) for text in plain], np.float64)
     with np.errstate(all="ignore"):
         values: Array = wide.astype(dtype.numpy)
         special = np.flatnonzero(~np.isfinite(values))
