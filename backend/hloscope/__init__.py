@@ -15,6 +15,7 @@ from hloscope.errors import (
 if TYPE_CHECKING:
     from hloscope.analysis.evaluator import evaluate
     from hloscope.ingest import load
+    from hloscope.notebook import explore
     from hloscope.runtime.executable import compile
     from hloscope.text import parse
 
@@ -27,6 +28,7 @@ __all__ = [
     "UnsupportedHlo",
     "compile",
     "evaluate",
+    "explore",
     "load",
     "parse",
 ]
@@ -35,6 +37,7 @@ __all__ = [
 _HOMES = {
     "compile": "hloscope.runtime.executable",
     "evaluate": "hloscope.analysis.evaluator",
+    "explore": "hloscope.notebook",
     "load": "hloscope.ingest",
     "parse": "hloscope.text",
 }

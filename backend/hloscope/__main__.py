@@ -1,0 +1,3 @@
+from hloscope.cli import main
+
+main()

@@ -1,0 +1,192 @@
+"""The command line. Each command imports its own machinery, so that `--help` is quick."""
+
+import sys
+import traceback
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from typer import Argument, Option
+
+from hloscope.errors import DeviceError, HloError, InputError
+
+DIFFERENT, BAD_INPUT, DEVICE_FAULT, BUG = 1, 2, 3, 70
+
+app = typer.Typer(
+    help="See what a compiler does to XLA HLO, and why, and run the result.",
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+File = Annotated[
+    str, Argument(metavar="FILE", help="HLO in any form, an archive, a folder, or - for stdin.")
+]
+Choice = Annotated[
+    str | None, Option("--module", metavar="NAME", help="Which of several, by name or number.")
+]
+Target = Annotated[Literal["h100", "cpu"], Option(help="The hardware to plan for.")]
+Disabled = Annotated[
+    list[str] | None, Option("--disable", metavar="PASS", help="Turn a pass off. Repeatable.")
+]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+@app.callback(invoke_without_command=True)
+def _root(
+    context: typer.Context,
+    version: Annotated[bool, Option("--version", help="Print the version and exit.")] = False,
+) -> None:
+    if version:
+        from importlib.metadata import version as version_of
+
+        print("hloscope", version_of("hloscope"))
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        app(["serve"])
+
+
+@app.command()
+def serve(
+    files: Annotated[list[str] | None, Argument(metavar="[FILE...]", help="To open.")] = None,
+    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[
+        int | None, Option(min=0, max=65535, help="By default 8642 or, if taken, a free one.")
+    ] = None,
+    token: Annotated[
+        str | None, Option(envvar="HLOSCOPE_TOKEN", help="By default a random one.")
+    ] = None,
+    browser: Annotated[bool, Option(help="Open the page in a browser.")] = True,
+    allow_host: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Another name that this machine goes by.")
+    ] = None,
+    time_limit: Annotated[
+        float, Option(min=1, metavar="SECONDS", help="For one compilation or run.")
+    ] = 300,
+) -> None:
+    """Serve the page. This is also what plain `hloscope` does."""
+    from hloscope.cli.serve import serve_until_stopped
+
+    serve_until_stopped(files or [], host, port, token, browser, allow_host or [], time_limit)
+
+
+@app.command()
+def compile(
+    file: File,
+    after: Annotated[str | None, Option(metavar="PASS", help="Stop after this pass.")] = None,
+    emit: Annotated[
+        Literal["hlo", "dot", "svg", "llvm", "ptx"], Option(help="What to print.")
+    ] = "hlo",
+    target: Target = "h100",
+    disable: Disabled = None,
+    module: Choice = None,
+) -> None:
+    """Compile, and print the module, its graph or its kernels."""
+    from hloscope.cli.compile import emitted
+    from hloscope.cli.reading import open_session
+
+    print(emitted(open_session(file, module, target, disable), after, emit), end="")
+
+
+@app.command()
+def run(
+    file: File,
+    device: Annotated[
+        Literal["gpu", "simulator", "cpu"] | None,
+        Option(help="By default the GPU where one works, else the CPU."),
+    ] = None,
+    inputs: Annotated[
+        list[str] | None,
+        Option(
+            metavar="FILE|KIND",
+            help=".npy or .npz files (repeatable), or random, model, zeros, ones or iota.",
+        ),
+    ] = None,
+    seed: Annotated[int, Option(min=0, help="For random inputs.")] = 0,
+    output: Annotated[
+        Path | None, Option(dir_okay=False, metavar="FILE", help="Write the results as .npz.")
+    ] = None,
+    check: Annotated[
+        bool, Option("--check", help="Compare with the NumPy reference; exit 1 if they differ.")
+    ] = False,
+    find_nan: Annotated[
+        bool, Option("--find-nan", help="Find where the first NaN or infinity appears.")
+    ] = False,
+    invent_constants: Annotated[
+        bool, Option("--invent-constants", help="Make up elided constants, for timing.")
+    ] = False,
+    disable: Disabled = None,
+    module: Choice = None,
+    json: Json = False,
+) -> None:
+    """Run a module, and print its results and the time of each kernel."""
+    from hloscope.cli.reading import open_session
+    from hloscope.cli.run import print_report, run_with_progress
+    from hloscope.views.running import RunRequest
+
+    request = RunRequest(
+        device, seed=seed, check=check, find_nonfinite=find_nan, invent_constants=invent_constants
+    )
+    report = run_with_progress(open_session(file, module, "h100", disable), request, inputs, output)
+    print_report(report, json)
+    if report.check and not report.check.agrees:
+        raise typer.Exit(DIFFERENT)
+
+
+@app.command()
+def explain(
+    file: File,
+    target: Target = "h100",
+    disable: Disabled = None,
+    module: Choice = None,
+    json: Json = False,
+) -> None:
+    """List the copies, largest first, with the reason for each."""
+    from hloscope.cli.explain import print_explanation
+    from hloscope.cli.reading import open_session
+
+    print_explanation(open_session(file, module, target, disable), json)
+
+
+@app.command()
+def compare(
+    file: File,
+    other: Annotated[str | None, Argument(metavar="[OTHER]", help="By default a clone.")] = None,
+    plain: Annotated[bool, Option("--plain", help="Use a clone that keeps no orders.")] = False,
+    target: Target = "h100",
+    module: Choice = None,
+    json: Json = False,
+) -> None:
+    """Compare fingerprints after every pass; exit 1 if they differ."""
+    from hloscope.cli.compare import print_comparison
+    from hloscope.cli.reading import open_session
+    from hloscope.views import comparison
+
+    if plain and other:
+        raise InputError("--plain chooses a clone, so it cannot go with OTHER")
+    left = open_session(file, module, target, None)
+    if other:
+        found = comparison.compare(left, open_session(other, module, target, None), [])
+    else:
+        found = comparison.with_clone(left, plain)
+    print_comparison(found, json)
+    if found.differ:
+        raise typer.Exit(DIFFERENT)
+
+
+def main() -> None:
+    try:
+        app(prog_name="hloscope")
+    except (HloError, InputError, OSError) as error:
+        _fail(error, BAD_INPUT)
+    except (DeviceError, MemoryError) as error:
+        _fail(error, DEVICE_FAULT)
+    except Exception:
+        traceback.print_exc()
+        _fail("This is a bug in hloscope, not in your module. Please report it.", BUG)
+
+
+def _fail(message: object, status: int) -> None:
+    print(message, file=sys.stderr)
+    sys.exit(status)

@@ -1,0 +1,39 @@
+"""`hloscope compile`."""
+
+from typing import Literal
+
+from hloscope.errors import InputError
+from hloscope.views.graph.model import Viewpoint
+from hloscope.views.kernels import kernel_code, kernels_by_id
+from hloscope.views.session import Session
+
+
+def emitted(
+    session: Session, after: str | None, form: Literal["hlo", "dot", "svg", "llvm", "ptx"]
+) -> str:
+    if form == "llvm" or form == "ptx":
+        if after:
+            raise InputError(f"--emit {form} needs all passes, so it cannot go with --after")
+        if form == "ptx" and not session.context.hardware.is_gpu:
+            raise InputError("only a GPU has PTX; use --emit llvm with --target cpu")
+        return _kernels(session, form)
+    step = session.step_number(after) if after else len(session.compilation.steps) - 1
+    if form == "hlo":
+        return str(session.step(step).module)
+    from hloscope.views.graph import graphviz
+
+    return (graphviz.as_dot if form == "dot" else graphviz.as_svg)(session, step, Viewpoint())
+
+
+def _kernels(session: Session, form: Literal["llvm", "ptx"]) -> str:
+    """Equal kernels are printed once, under all their names."""
+    groups: dict[str, list[int]] = {}
+    for id, kernel in kernels_by_id(session).items():
+        groups.setdefault(kernel.key, []).append(id)
+    comment, parts = ";" if form == "llvm" else "//", []
+    for ids in groups.values():
+        kernels = [kernels_by_id(session)[id] for id in ids]
+        names = ", ".join(each.instruction.name for each in kernels)
+        code = kernel_code(session, ids[0], form) or f"{comment} a call to cuBLAS"
+        parts.append(f"{comment} {names}: {kernels[0].plan.describe()}\n{code.rstrip()}\n")
+    return "\n".join(parts)

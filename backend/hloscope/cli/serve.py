@@ -1,0 +1,39 @@
+"""`hloscope serve`."""
+
+import secrets
+import signal
+import sys
+import webbrowser
+from contextlib import suppress
+from pathlib import Path
+
+from hloscope.home import data_home
+from hloscope.server.guard import Access
+from hloscope.server.serving import Server, packed
+
+
+def serve_until_stopped(
+    files: list[str],
+    host: str,
+    port: int | None,
+    token: str | None,
+    browser: bool,
+    host_names: list[str],
+    seconds: float,
+) -> None:
+    uploads = [
+        ("stdin", sys.stdin.buffer.read()) if file == "-" else packed(Path(file)) for file in files
+    ]
+    access = Access(token or secrets.token_urlsafe(24), frozenset(map(str.lower, host_names)))
+    server = Server(access, data_home(), host, port, seconds)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    server.start()
+    try:
+        with suppress(KeyboardInterrupt):
+            urls = [server.url(server.upload(*each)) for each in uploads] or [server.url()]
+            print("hloscope is at", "\n           and ".join(urls), flush=True)
+            if browser:
+                webbrowser.open(urls[0])
+            server.wait()
+    finally:
+        server.stop()

@@ -1,0 +1,11 @@
+"""Where hloscope keeps files. `HLOSCOPE_HOME` moves all of them."""
+
+import os
+from pathlib import Path
+
+import platformdirs
+
+
+def data_home() -> Path:
+    """For what cannot be made again: the uploads."""
+    return Path(os.environ.get("HLOSCOPE_HOME") or platformdirs.user_data_dir("hloscope"))

@@ -1,0 +1,105 @@
+"""What runs inside workers: views of stored modules, whose sessions are kept between requests."""
+
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+from hloscope.ingest import Found, find_modules
+from hloscope.ir import Module
+from hloscope.server.workspace import Stored
+from hloscope.views import labels, running
+from hloscope.views.graph.graphviz import positioned
+from hloscope.views.graph.model import Graph, Viewpoint
+from hloscope.views.problems import MAX_EDITED_CHARACTERS, Problem, Refusal, not_found
+from hloscope.views.running import Phase, RunReport, RunRequest
+from hloscope.views.session import Session
+from hloscope.views.summary import Totals, totals
+from hloscope.views.variants import Variant
+
+_MAX_LESSON_LINES = 12
+
+# Requests for a new module come in bursts, and one of them should parse it for all.
+_opening = threading.Lock()
+
+
+@dataclass(frozen=True)
+class ModuleInfo:
+    id: str
+    name: str  # of the file
+    module: str
+    lesson: str  # the comment that the text opens with
+    choices: list[str]  # the file's modules
+    variant: Variant
+
+
+@dataclass(frozen=True)
+class Preview:
+    totals: Totals
+    graph: Graph
+
+
+def view(stored: Stored, function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(_open(stored), *arguments)
+
+
+def describe(stored: Stored, id: str) -> ModuleInfo:
+    module = _open(stored).module
+    lines = (module.source.text if module.source else "").split("\n", _MAX_LESSON_LINES)[:-1]
+    comment = [line[2:].strip() for line in takewhile(lambda line: line.startswith("//"), lines)]
+    lesson = " ".join(comment[comment.index("") + 1 :]) if "" in comment else ""
+    found = _found(stored.path, stored.name)
+    choices = [f"{each.label} ({labels.size(each.size)})" for each in found]
+    return ModuleInfo(id, stored.name, module.name, lesson, choices, stored.variant)
+
+
+def source_text(session: Session) -> str:
+    source = session.module.source
+    text = source.text if source else str(session.module)
+    if len(text) > MAX_EDITED_CHARACTERS:
+        limit = labels.size(MAX_EDITED_CHARACTERS)
+        raise Refusal(Problem("too-large", f"The editor takes at most {limit} of text."))
+    return text
+
+
+def preview(text: str) -> Preview:
+    module = find_modules(text.encode(errors="replace"))[0].load()
+    session = Session(module, Variant().context)
+    last = len(session.compilation.steps) - 1
+    return Preview(totals(session), positioned(session, last, Viewpoint()))
+
+
+def run(
+    stored: Stored, request: RunRequest, files: list[Path], output: Path
+) -> Iterator[Phase | RunReport]:
+    return running.run(_open(stored).module, stored.variant.options, request, files, output)
+
+
+def _open(stored: Stored) -> Session:
+    with _opening:
+        return _session(stored)
+
+
+@lru_cache(maxsize=6)
+def _session(stored: Stored) -> Session:
+    module = _module(stored.path, stored.name, stored.variant.choice)
+    return Session(stored.variant.applied_to(module), stored.variant.context)
+
+
+@lru_cache(maxsize=4)
+def _module(path: Path, name: str, choice: int) -> Module:
+    found = _found(path, name)
+    if not 0 <= choice < len(found):
+        raise not_found(f"{name} has no module number {choice}.")
+    return found[choice].load()
+
+
+@lru_cache(maxsize=4)
+def _found(path: Path, name: str) -> list[Found]:
+    try:
+        return find_modules(path.read_bytes(), name)
+    except FileNotFoundError:
+        raise not_found(f"{name} has been deleted.") from None

@@ -1,0 +1,257 @@
+"""The HTTP API. Every route hands its arguments to a view."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, cast
+
+from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.responses import FileResponse, PlainTextResponse, StreamingResponse
+
+from hloscope.examples import Example, examples
+from hloscope.server import jobs
+from hloscope.server.service import Service, StoredModule, json_lines, last_while_connected
+from hloscope.server.workspace import Upload
+from hloscope.views import (
+    comparison,
+    copies,
+    fusions,
+    inspection,
+    kernels,
+    listing,
+    memory,
+    running,
+    search,
+    summary,
+    tiles,
+    timeline,
+)
+from hloscope.views.graph import graphviz
+from hloscope.views.graph.model import Graph, Viewpoint
+from hloscope.views.problems import Problem
+from hloscope.views.variants import Variant
+
+router = APIRouter(prefix="/api", responses={"4XX": {"model": Problem}})
+
+
+async def _service(request: Request) -> Service:
+    return cast(Service, request.app.state.service)
+
+
+Served = Annotated[Service, Depends(_service)]
+
+
+async def _module(service: Served, id: str) -> StoredModule:
+    return service.module(id)
+
+
+Module = Annotated[StoredModule, Depends(_module)]
+Numbers = Annotated[tuple[int, ...], Query()]
+
+_JSON_LINES = "application/jsonl"
+_FILE_BODY: dict[str, Any] = {
+    "requestBody": {
+        "required": True,
+        "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}},
+    }
+}
+
+
+@dataclass(frozen=True)
+class Created:
+    id: str
+
+
+@dataclass(frozen=True)
+class Draft:
+    text: str
+
+
+@router.get("/examples")
+async def list_examples() -> list[Example]:
+    return examples()
+
+
+@router.get("/devices")
+async def list_devices(service: Served) -> list[running.Device]:
+    return await service.devices()
+
+
+@router.post("/preview")
+async def preview(service: Served, draft: Draft) -> jobs.Preview:
+    return await service.preview(draft.text)
+
+
+@router.get("/modules")
+async def list_uploads(service: Served) -> list[Upload]:
+    return service.workspace.uploads()
+
+
+@router.post("/modules", openapi_extra=_FILE_BODY)
+async def upload(service: Served, request: Request, name: str = "module.hlo") -> jobs.ModuleInfo:
+    return await service.upload(name, request.stream())
+
+
+@router.get("/modules/{id}")
+async def describe(module: Module) -> jobs.ModuleInfo:
+    return await module.describe()
+
+
+@router.delete("/modules/{id}", status_code=204)
+async def delete(module: Module) -> None:
+    module.delete()
+
+
+@router.post("/modules/{id}/variants")
+async def add_variant(module: Module, variant: Variant) -> Created:
+    return Created(await module.add_variant(variant))
+
+
+@router.get("/modules/{id}/source", response_class=PlainTextResponse)
+async def source(module: Module) -> str:
+    return await module.view(jobs.source_text)
+
+
+@router.get("/modules/{id}/steps")
+async def steps(module: Module) -> list[timeline.StepRow]:
+    return [row async for row in module.stream(timeline.step_rows)]
+
+
+@router.get("/modules/{id}/steps/stream", response_model=timeline.StepRow)
+async def stream_steps(module: Module) -> Response:
+    return StreamingResponse(json_lines(module.stream(timeline.step_rows)), media_type=_JSON_LINES)
+
+
+@router.get("/modules/{id}/steps/{step}/graph", response_model=Graph)
+async def graph(
+    module: Module,
+    step: int,
+    format: Literal["svg", "dot", "json"] = "svg",
+    decision: int | None = None,
+    computation: str | None = None,
+    scope: Annotated[tuple[str, ...], Query()] = (),
+    focus: int | None = None,
+    near: bool = False,
+    include: Numbers = (),
+    toggled: Numbers = (),
+) -> Graph | Response:
+    viewpoint = Viewpoint(decision, computation, scope, focus, near, include, toggled)
+    if format == "json":
+        return await module.view(graphviz.positioned, step, viewpoint)
+    draw, media_type = {
+        "svg": (graphviz.as_svg, "image/svg+xml"),
+        "dot": (graphviz.as_dot, "text/vnd.graphviz"),
+    }[format]
+    return Response(await module.view(draw, step, viewpoint), media_type=media_type)
+
+
+@router.get("/modules/{id}/steps/{step}/hlo", response_class=PlainTextResponse)
+async def hlo(module: Module, step: int, decision: int | None = None) -> str:
+    return await module.view(listing.hlo_text, step, decision)
+
+
+@router.get("/modules/{id}/steps/{step}/listing")
+async def lines(
+    module: Module, step: int, decision: int | None = None, diff: bool = False
+) -> listing.Listing:
+    return await module.view(listing.listing, step, decision, diff)
+
+
+@router.get("/modules/{id}/steps/{step}/decisions")
+async def decisions(
+    module: Module,
+    step: int,
+    start: Annotated[int, Query(ge=0)] = 0,
+    count: Annotated[int, Query(ge=0, le=10_000)] = 100,
+) -> timeline.DecisionPage:
+    return await module.view(timeline.decision_page, step, start, count)
+
+
+@router.get("/modules/{id}/steps/{step}/search")
+async def find(module: Module, step: int, q: str, decision: int | None = None) -> search.Found:
+    return await module.view(search.search, step, decision, q)
+
+
+@router.get("/modules/{id}/steps/{step}/instructions/{instruction}")
+async def inspect(
+    module: Module, step: int, instruction: int, decision: int | None = None
+) -> inspection.Inspection:
+    return await module.view(inspection.inspect, step, decision, instruction)
+
+
+@router.get("/modules/{id}/summary")
+async def summarize(module: Module) -> summary.Summary:
+    return await module.view(summary.summary)
+
+
+@router.get("/modules/{id}/copies")
+async def list_copies(module: Module) -> list[copies.Copy]:
+    return await module.view(copies.copies)
+
+
+@router.get("/modules/{id}/fusion")
+async def ask_fusion(module: Module, one: int, other: int) -> fusions.FusionAnswer:
+    return await module.view(fusions.why, one, other)
+
+
+@router.get("/modules/{id}/kernels")
+async def list_kernels(module: Module) -> list[kernels.KernelRow]:
+    return await module.view(kernels.kernel_rows)
+
+
+@router.get("/modules/{id}/instructions/{instruction}/kernel")
+async def find_kernel(module: Module, instruction: int) -> int | None:
+    return await module.view(kernels.kernel_id, instruction)
+
+
+@router.get("/modules/{id}/registers")
+async def registers(module: Module, kernel: Numbers) -> list[kernels.Registers]:
+    return await module.view(kernels.registers, kernel)
+
+
+@router.get("/modules/{id}/kernels/{kernel}/code", response_class=PlainTextResponse)
+async def kernel_code(module: Module, kernel: int, form: kernels.Form = "ptx") -> str:
+    return await module.view(kernels.kernel_code, kernel, form)
+
+
+@router.get("/modules/{id}/kernels/{kernel}/accesses")
+async def accesses(module: Module, kernel: int) -> list[tiles.AccessPhase]:
+    return await module.view(tiles.access_phases, kernel)
+
+
+@router.get("/modules/{id}/memory")
+async def memory_use(module: Module) -> memory.Memory:
+    return await module.view(memory.memory)
+
+
+@router.get("/modules/{id}/memory/{moment}")
+async def live_buffers(module: Module, moment: int) -> memory.LiveSet:
+    return await module.view(memory.live_at, moment)
+
+
+@router.get("/modules/{id}/comparison")
+async def compare(module: Module, plain: bool = False) -> comparison.Comparison:
+    return await module.view(comparison.with_clone, plain)
+
+
+@router.get("/modules/{id}/interface")
+async def interface(module: Module) -> running.Interface:
+    return await module.view(running.interface)
+
+
+@router.post("/modules/{id}/inputs", openapi_extra=_FILE_BODY)
+async def add_inputs(module: Module, request: Request) -> Created:
+    return Created(await module.add_inputs(request.stream()))
+
+
+@router.post("/modules/{id}/runs", response_model=running.RunReport)
+async def run(module: Module, request: Request, wanted: running.RunRequest) -> Any:
+    return await last_while_connected(request, module.run(wanted))
+
+
+@router.post("/modules/{id}/runs/stream", response_model=running.Phase | running.RunReport)
+async def stream_run(module: Module, wanted: running.RunRequest) -> Response:
+    return StreamingResponse(json_lines(module.run(wanted)), media_type=_JSON_LINES)
+
+
+@router.get("/modules/{id}/runs/{run}", response_class=FileResponse)
+async def results(module: Module, run: str) -> Response:
+    return FileResponse(module.results(run), filename="results.npz")

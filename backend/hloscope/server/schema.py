@@ -1,0 +1,13 @@
+"""Prints the OpenAPI schema, from which the page's types are generated."""
+
+import json
+
+from fastapi.openapi.utils import get_openapi
+
+from hloscope.server.routes import router
+
+if __name__ == "__main__":
+    schema = get_openapi(title="hloscope", version="1", routes=router.routes)
+    for record in schema["components"]["schemas"].values():
+        record["required"] = list(record["properties"])  # an answer holds even its defaults
+    print(json.dumps(schema))

@@ -1,0 +1,124 @@
+"""What routes can ask for: the workspace and the workers, put together."""
+
+import asyncio
+import json
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterator
+from contextlib import aclosing
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
+
+from starlette.requests import ClientDisconnect, Request
+
+from hloscope.server import jobs
+from hloscope.server.workers import Workers
+from hloscope.server.workspace import Stored, Workspace
+from hloscope.views import labels, running
+from hloscope.views.problems import Refusal
+from hloscope.views.session import Session
+from hloscope.views.variants import Variant
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+_MAX_NAME = 120
+
+
+class Service:
+    def __init__(self, home: Path, seconds: float) -> None:
+        self.workspace = Workspace(home)
+        self.workers = Workers(seconds)
+        self._devices: list[running.Device] | None = None
+
+    async def upload(self, name: str, chunks: AsyncIterable[bytes]) -> jobs.ModuleInfo:
+        """Keeps the file only if it holds a module that parses."""
+        stored = await self.workspace.receive(labels.clip(name, _MAX_NAME), chunks)
+        try:
+            info = await StoredModule(self, stored, stored.upload).describe()
+            self.workspace.publish(stored)
+        finally:
+            self.workspace.discard(stored)
+        return info
+
+    def module(self, id: str) -> "StoredModule":
+        return StoredModule(self, self.workspace.find(id), id)
+
+    async def preview(self, text: str) -> jobs.Preview:
+        return cast(jobs.Preview, await self.workers.viewer("preview").call(jobs.preview, text))
+
+    async def devices(self) -> list[running.Device]:
+        if self._devices is None:
+            (self._devices,) = [found async for found in self.workers.run(running.devices)]
+        return self._devices
+
+
+class StoredModule:
+    def __init__(self, service: Service, stored: Stored, id: str) -> None:
+        self._workspace = service.workspace
+        self._workers = service.workers
+        self._viewer = service.workers.viewer(stored.upload)
+        self._stored = stored
+        self._id = id
+
+    async def describe(self) -> jobs.ModuleInfo:
+        info = await self._viewer.call(jobs.describe, self._stored, self._id)
+        return cast(jobs.ModuleInfo, info)
+
+    async def view(
+        self,
+        function: Callable[Concatenate[Session, Arguments], Result],
+        *args: Arguments.args,
+        **_: Arguments.kwargs,
+    ) -> Result:
+        """`function(session, *args)`, computed in the worker that holds this module."""
+        return cast(Result, await self._viewer.call(jobs.view, self._stored, function, *args))
+
+    def stream(self, function: Callable[[Session], Iterator[Result]]) -> AsyncGenerator[Result]:
+        return self._viewer.stream(jobs.view, self._stored, function)
+
+    async def add_variant(self, variant: Variant) -> str:
+        stored = self._stored._replace(variant=variant)
+        await self._viewer.call(jobs.describe, stored, "")  # refuses choices that do not fit
+        return self._workspace.add_variant(stored)
+
+    def delete(self) -> None:
+        self._workspace.delete(self._stored)
+
+    async def add_inputs(self, chunks: AsyncIterable[bytes]) -> str:
+        return await self._workspace.add_inputs(self._stored, chunks)
+
+    def run(self, request: running.RunRequest) -> AsyncGenerator[running.Phase | running.RunReport]:
+        files = [self._workspace.file(self._stored, "inputs", id) for id in request.files]
+        output = self._workspace.new_file(self._stored, "runs")
+        return self._workers.run(jobs.run, self._stored, request, files, output)
+
+    def results(self, run: str) -> Path:
+        return self._workspace.file(self._stored, "runs", run)
+
+
+async def json_lines(items: AsyncGenerator[Any]) -> AsyncGenerator[str]:
+    """The status is sent before the first item, so a failure becomes the last line."""
+    try:
+        async with aclosing(items):
+            async for item in items:
+                yield json.dumps(asdict(item)) + "\n"
+    except Refusal as refusal:
+        yield json.dumps({"problem": asdict(refusal.problem)}) + "\n"
+
+
+async def last_while_connected(request: Request, items: AsyncGenerator[Any]) -> Any:
+    """The last item. If the client hangs up first, the work is given up."""
+
+    async def drain() -> Any:
+        return [item async for item in items][-1]
+
+    # The body has been read, so the next message can only be the disconnection.
+    work, hang_up = asyncio.ensure_future(drain()), asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([work, hang_up], return_when=asyncio.FIRST_COMPLETED)
+        if not work.done():
+            raise ClientDisconnect
+        return work.result()
+    finally:
+        work.cancel()
+        hang_up.cancel()

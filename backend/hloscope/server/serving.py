@@ -1,0 +1,105 @@
+"""A server on a socket of its own, in the foreground or on a thread."""
+
+import errno
+import io
+import json
+import socket
+import tarfile
+import threading
+import urllib.request
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import urlencode
+
+import uvicorn
+
+from hloscope.errors import InputError
+from hloscope.server.app import DEFAULT_TIME_LIMIT, create_app
+from hloscope.server.guard import Access
+from hloscope.views.problems import Problem, error_of
+
+DEFAULT_PORT = 8642
+_EVERY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+class Server:
+    """Listens from the moment it is made, and answers once it is started."""
+
+    def __init__(
+        self,
+        access: Access,
+        home: Path,
+        host: str = "127.0.0.1",
+        port: int | None = 0,
+        seconds: float = DEFAULT_TIME_LIMIT,
+    ) -> None:
+        """Port 0 is any free one. None is the default port or, if that is taken, any free one."""
+        self._socket = _listen(host, port)
+        self._token = access.token
+        names = {host.lower(), socket.gethostname().lower()}
+        app = create_app(replace(access, host_names=access.host_names | names), home, seconds)
+        config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=1, ws="none")
+        self._server = uvicorn.Server(config)
+        self._thread = threading.Thread(
+            target=self._server.run, args=([self._socket],), daemon=True
+        )
+        self.app = app
+        local = _EVERY_ADDRESS.get(host, host)
+        self.origin = (
+            f"http://{f'[{local}]' if ':' in local else local}:{self._socket.getsockname()[1]}"
+        )
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def wait(self) -> None:
+        while self._thread.is_alive():
+            self._thread.join(0.2)  # in steps, as on Windows nothing else lets Ctrl-C through
+
+    def stop(self) -> None:
+        self._server.should_exit = True
+        self._thread.join()
+
+    def url(self, module: str | None = None) -> str:
+        """The page's address, with the token."""
+        query = {"module": module} if module else {}
+        return f"{self.origin}/?{urlencode({**query, 'token': self._token})}"
+
+    def upload(self, name: str, data: bytes) -> str:
+        """The id of the module in `data`."""
+        request = urllib.request.Request(
+            f"{self.origin}/api/modules?{urlencode({'name': name})}",
+            data,
+            {"Authorization": f"Bearer {self._token}"},
+        )
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        try:
+            with direct.open(request) as response:
+                return str(json.load(response)["id"])
+        except urllib.error.HTTPError as error:
+            raise error_of(Problem(**json.load(error)), name) from None
+
+
+def packed(path: Path) -> tuple[str, bytes]:
+    """A file's name and bytes or, for a folder, those of a tar archive of it."""
+    if not path.is_dir():
+        return path.name, path.read_bytes()
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w") as tar:
+        tar.add(path, path.resolve().name)
+    return path.resolve().name, archive.getvalue()
+
+
+def _listen(host: str, port: int | None) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server(
+            (host, DEFAULT_PORT if port is None else port), family=family
+        )
+    except OSError as error:
+        if port is None and error.errno == errno.EADDRINUSE:
+            return _listen(host, 0)
+        raise InputError(f"cannot listen on {host}: {error.strerror}") from None
+    # Accepted sockets inherit this. Without it, every answer waits 40 ms for an acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

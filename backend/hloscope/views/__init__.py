@@ -1,0 +1,1 @@
+"""Plain data about a compilation, for the page and the command line."""

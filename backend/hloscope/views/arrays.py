@@ -1,0 +1,74 @@
+"""A result at a glance: its statistics, first values and a heat map."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from hloscope.ir import Array, Shape
+
+_HEAT_ROWS, _HEAT_COLUMNS = 48, 96
+
+
+@dataclass(frozen=True)
+class ArrayView:
+    """Statistics are of the finite values, and of magnitudes for a complex type."""
+
+    shape: str
+    minimum: float | None
+    maximum: float | None
+    mean: float | None
+    deviation: float | None
+    nans: int
+    infinities: int
+    values: str
+    heat: list[list[float | None]]  # evenly spaced samples, with the last dimension across
+
+
+def array_view(array: Array, shape: Shape) -> ArrayView:
+    # NumPy cannot print or reduce the narrow types itself.
+    plain = array if array.dtype.isbuiltin == 1 else array.astype(np.float32)
+    numbers = np.abs(plain) if np.iscomplexobj(plain) else plain
+    is_finite = np.isfinite(numbers)
+    finite = numbers if is_finite.all() else numbers[is_finite]
+    nans = int(np.isnan(numbers).sum())
+    statistics: list[float | None] = [None] * 4
+    if finite.size:
+        with np.errstate(all="ignore"):
+            found = finite.min(), finite.max(), finite.mean(dtype=float), finite.std(dtype=float)
+        statistics = [finite_or_none(float(each)) for each in found]
+    minimum, maximum, mean, deviation = statistics
+    return ArrayView(
+        shape.text(layouts=False),
+        minimum,
+        maximum,
+        mean,
+        deviation,
+        nans,
+        numbers.size - finite.size - nans,
+        np.array2string(
+            plain,
+            max_line_width=88,
+            precision=4,
+            threshold=40,
+            edgeitems=3 if plain.ndim < 3 else 2,
+        )[:2000],
+        _heat(numbers),
+    )
+
+
+def finite_or_none(number: float) -> float | None:
+    """JSON has no NaN and no infinity."""
+    return number if math.isfinite(number) else None
+
+
+def _heat(numbers: Array) -> list[list[float | None]]:
+    if numbers.size < 2:
+        return []
+    table = numbers.reshape(-1, numbers.shape[-1])
+    rows, columns = (
+        np.linspace(0, extent - 1, min(extent, most)).astype(int)
+        for extent, most in zip(table.shape, (_HEAT_ROWS, _HEAT_COLUMNS), strict=True)
+    )
+    samples = table[np.ix_(rows, columns)].astype(float).tolist()
+    return [[finite_or_none(float(f"{each:.4g}")) for each in row] for row in samples]

@@ -1,0 +1,108 @@
+"""Why each copy is there, and what became of it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from hloscope.passes.copies import Constraint, CopyRecord
+from hloscope.views import labels
+from hloscope.views.labels import Ref
+from hloscope.views.session import Session, memoized
+from hloscope.views.snapshot import Snapshot
+from hloscope.views.variants import LayoutChoice
+
+
+@dataclass(frozen=True)
+class Demand:
+    """One of the two constraints that clash, and the instructions along which it travelled."""
+
+    kind: str
+    why: str
+    layout: str
+    chain: list[Ref]
+
+
+@dataclass(frozen=True)
+class Copy:
+    id: int
+    name: str
+    kind: Literal["layout", "aliasing"]
+    bytes: int
+    computation: str
+    shape: str
+    trips: int | None
+    step: int
+    why: str
+    remedy: str
+    fate: str
+    have: Demand | None
+    want: Demand | None
+    suggestion: list[LayoutChoice]
+
+
+def copies(session: Session) -> list[Copy]:
+    """Every copy that a pass added, largest first."""
+    return copies_among(session, [record.id for record in session.compilation.copies])
+
+
+def copies_among(session: Session, ids: Iterable[int]) -> list[Copy]:
+    """Those of `ids` that are copies which a pass has added so far."""
+    added = [_added_by(session, step) for step in range(len(session.finished_steps))]
+    return [
+        _describe(session, step, records[id])
+        for id in ids
+        for step, records in enumerate(added)
+        if id in records
+    ]
+
+
+def _describe(session: Session, step: int, record: CopyRecord) -> Copy:
+    snapshot = session.snapshot(step)
+    return Copy(
+        record.id,
+        record.name,
+        record.kind,
+        record.bytes,
+        record.computation,
+        str(record.shape),
+        record.trips,
+        step,
+        record.why,
+        record.remedy,
+        _fate(session, record.id),
+        _demand(snapshot, record.have),
+        _demand(snapshot, record.want),
+        [
+            LayoutChoice(each.parameter, each.shape_index, each.layout.minor_to_major)
+            for each in record.suggestion
+        ],
+    )
+
+
+@memoized
+def _added_by(session: Session, step: int) -> dict[int, CopyRecord]:
+    details = (decision.details for decision in session.step(step).decisions)
+    return {each.id: each for each in details if isinstance(each, CopyRecord)}
+
+
+def _fate(session: Session, id: int) -> str:
+    latest = session.snapshot(len(session.finished_steps) - 1)
+    if id not in latest.records:
+        return ""
+    body = latest.home(id)
+    fusion = latest.enclosing_fusion(body)
+    work = (
+        [each for each in body.instructions if labels.category(each) != "value"] if fusion else []
+    )
+    if fusion and len(work) > 1:
+        return f"It rides along in {fusion.name}, and needs no kernel of its own."
+    return (
+        "It takes a kernel of its own." if fusion or latest.module.attrs.get("is_scheduled") else ""
+    )
+
+
+def _demand(snapshot: Snapshot, constraint: Constraint | None) -> Demand | None:
+    if constraint is None:
+        return None
+    chain = [labels.ref(snapshot.records[id]) for id in constraint.chain if id in snapshot.records]
+    return Demand(constraint.kind, constraint.why, str(constraint.layout), chain)

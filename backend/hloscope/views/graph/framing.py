@@ -1,0 +1,137 @@
+"""Chooses what a graph shows: which computation, which group of it, which fusions open."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from hloscope.ir import Computation, Instruction
+from hloscope.views.graph.model import Graph, Place, Viewpoint
+from hloscope.views.graph.outline import Group, Part
+from hloscope.views.graph.scene import Scene, opens_in_place
+from hloscope.views.lineage import follow, touched
+from hloscope.views.problems import not_found
+from hloscope.views.session import Session
+from hloscope.views.snapshot import Snapshot
+
+_NEIGHBOURHOOD = 24
+_MAX_SEEDS = 60
+_MAX_NEIGHBOURS = 6  # of one instruction, in each direction
+_MAX_GHOSTS = 24
+_OPEN_BY_DEFAULT = 16  # fused instructions in a view, up to which all its fusions start open
+
+
+def frame(session: Session, step: int, viewpoint: Viewpoint) -> Graph:
+    snapshot = session.snapshot(step, viewpoint.decision)
+    focus = None if viewpoint.focus is None else follow(session, viewpoint.focus, snapshot)
+    seeds = [] if focus is None else [focus]
+    if viewpoint.decision is not None:
+        decided = touched(session.step(step).decisions[viewpoint.decision])
+        seeds += _survivors(snapshot, decided)
+        focus = seeds[0] if seeds else None
+    computation = _computation(snapshot, viewpoint.computation, seeds)
+    outline = snapshot.outline(computation)
+    anchors = [_anchor(snapshot, computation, id) for id in [*seeds, *viewpoint.include]]
+    found = list(dict.fromkeys(each.id for each in anchors if each is not None))
+
+    is_large = len(outline.top.members) > 2 * _NEIGHBOURHOOD
+    parts: Sequence[Part]
+    if found and (viewpoint.near or (viewpoint.decision is not None and is_large)):
+        path, parts = [outline.top], _neighbourhood(snapshot, computation, found[:_MAX_SEEDS])
+    else:
+        locating = found and viewpoint.computation is None
+        path = outline.path_to(found[0]) if locating else outline.descend(viewpoint.scope)
+        parts = path[-1].parts
+
+    opened = _opened_by_default(snapshot, parts, focus).symmetric_difference(viewpoint.toggled)
+    shows_all = parts is outline.top.members or viewpoint.decision is not None
+    ghosts = _ghosts(snapshot, computation, len(parts)) if shows_all else []
+    scene = Scene(snapshot, computation, parts, opened, ghosts)
+    crumbs = _crumbs(snapshot, computation, path)
+    for node in scene.nodes:
+        if node.id is None:
+            node.inside[0].scope[:0] = crumbs[-1].scope
+    marks = dict(Counter(snapshot.marks.values()))
+    return Graph(crumbs, focus, scene.nodes, scene.edges, scene.clusters, marks)
+
+
+def _survivors(snapshot: Snapshot, ids: list[int]) -> list[int]:
+    """Those of `ids` that exist or, where a decision only removes, their former operands."""
+    old = snapshot.before.records if snapshot.before else {}
+    operands = [operand for id in ids if id in old for operand in old[id].operands]
+    alive = [id for id in ids if id in snapshot.records]
+    return alive or [id for id in operands if id in snapshot.records]
+
+
+def _computation(snapshot: Snapshot, name: str | None, seeds: list[int]) -> Computation:
+    module = snapshot.module
+    if name is not None:
+        # A link to a callee stays useful after the callee has been inlined.
+        return module.computations.get(name, module.entry)
+    if not seeds:
+        if module.entry_name not in module.computations:
+            raise not_found("The module has no entry computation at this point.")
+        return module.entry
+    home = snapshot.home(seeds[0])
+    fusion = snapshot.enclosing_fusion(home)
+    return snapshot.home(fusion.id) if fusion and opens_in_place(snapshot, fusion) else home
+
+
+def _anchor(snapshot: Snapshot, computation: Computation, id: int) -> Instruction | None:
+    """The instruction of `computation` whose node shows `id`: itself, a user, or its fusion."""
+    if id not in snapshot.records:
+        return None
+    if id not in computation:
+        fusion = snapshot.enclosing_fusion(snapshot.home(id))
+        return fusion if fusion and fusion.id in computation else None
+    instruction = computation[id]
+    while instruction.id in snapshot.outline(computation).folded:
+        instruction = computation.users(instruction)[0]
+    return instruction
+
+
+def _neighbourhood(
+    snapshot: Snapshot, computation: Computation, seeds: list[int]
+) -> list[Instruction]:
+    folded = snapshot.outline(computation).folded
+    chosen = dict.fromkeys(seeds)
+    queue = [computation[id] for id in seeds]
+    for each in queue:  # breadth first: grows as it goes
+        for side in (computation.operands, computation.users):
+            neighbours = side(each)[:_MAX_NEIGHBOURS]
+            for other in neighbours:
+                if other.id in folded:
+                    neighbours += side(other)[:_MAX_NEIGHBOURS]
+                elif other.id not in chosen and len(chosen) < len(seeds) + _NEIGHBOURHOOD:
+                    chosen[other.id] = None
+                    queue.append(other)
+    return [each for each in snapshot.outline(computation).top.members if each.id in chosen]
+
+
+def _opened_by_default(snapshot: Snapshot, parts: Sequence[Part], focus: int | None) -> set[int]:
+    instructions = [part for part in parts if not isinstance(part, Group)]
+    bodies = {each.id: body for each in instructions if (body := snapshot.body(each))}
+    if sum(len(body) - len(body.parameters) for body in bodies.values()) <= _OPEN_BY_DEFAULT:
+        return set(bodies)
+    return {id for id, body in bodies.items() if focus is not None and focus in body}
+
+
+def _ghosts(snapshot: Snapshot, computation: Computation, drawn: int) -> list[Instruction]:
+    """The removed instructions, unless they would crowd out those that remain."""
+    old = snapshot.before and snapshot.before.module.computations.get(computation.name)
+    if not old:
+        return []
+    removed = [each for each in old.instructions if each.id not in snapshot.records]
+    return removed if len(removed) <= min(_MAX_GHOSTS, max(2, drawn // 2 + 1)) else []
+
+
+def _crumbs(snapshot: Snapshot, computation: Computation, path: list[Group]) -> list[Place]:
+    names = [computation.name]
+    while (caller := snapshot.callers.get(names[0])) is not None:
+        outer = snapshot.home(caller.id).name
+        if outer in names:
+            break
+        names.insert(0, outer)
+    keys = [group.key for group in path[1:]]
+    return [
+        *(Place(name, name, []) for name in names),
+        *(Place(group.title, computation.name, keys[:n]) for n, group in enumerate(path[1:], 1)),
+    ]

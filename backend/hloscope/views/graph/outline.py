@@ -1,0 +1,162 @@
+"""A computation as a tree of groups, so that no view has to draw more than a screenful."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import groupby
+
+from hloscope.ir import Computation, Instruction
+from hloscope.views.origins import scope_of
+
+_FOLDED = frozenset({"constant", "parameter", "iota", "broadcast", "get-tuple-element"})
+_SMALL = 30  # a computation this small has room for all but its constants
+_FLAT = 160  # up to here, a group is drawn instruction by instruction
+_FEW, _MANY = 8, 48  # the number of parts that make a view worth reading
+_RANGES, _RANGE_SIZE = 16, 60
+_LOOSE = 3  # runs this short are not worth a group
+
+Scopes = dict[int, tuple[str, ...]]
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """Instructions of one scope, or a contiguous range of them."""
+
+    key: str  # unique among its siblings, and as stable over passes as can be
+    title: str
+    members: list[Instruction]
+    depth: int  # the number of scope names that the members share
+    scopes: Scopes
+
+    @cached_property
+    def parts(self) -> "Sequence[Part]":
+        if len(self.members) <= _FLAT:
+            return self.members
+        inside = replace(self, key="", title="")  # its parts need not repeat its own name
+        parts = _split(inside)
+        while len(parts) < _FEW:
+            splittable = [part for part in parts if isinstance(part, Group) and part._can_split]
+            if not splittable:
+                break
+            at = parts.index(max(splittable, key=lambda group: len(group.members)))
+            opened = parts[at]
+            assert isinstance(opened, Group)
+            parts[at : at + 1] = _split(opened)
+        return parts if len(parts) <= _MANY else inside._ranges(parts)
+
+    @property
+    def _can_split(self) -> bool:
+        return len(self.members) > _FLAT or any(
+            len(self.scopes[each.id]) > self.depth for each in self.members
+        )
+
+    def _ranges(self, parts: "Sequence[Part]") -> "list[Part]":
+        """Consecutive `parts`, gathered into a few groups."""
+        size = sum(len(members_of(part)) for part in parts)
+        count = max(2, min(_RANGES, size // _RANGE_SIZE, len(parts) // 2))
+        ranges: list[Part] = []
+        for number in range(count):
+            run = parts[len(parts) * number // count : len(parts) * (number + 1) // count]
+            named = any(isinstance(part, Group) for part in run)
+            title = "" if named else f"{self.title} part {number + 1}".lstrip()
+            ranges.append(self._range(run, f"{self.key}#{number + 1}", title))
+        return ranges
+
+    def _range(self, parts: "Sequence[Part]", key: str, title: str = "") -> "Group":
+        first, last = (
+            part.title if isinstance(part, Group) else part.name for part in (parts[0], parts[-1])
+        )
+        title = title or f"{first.partition(' … ')[0]} … {last.rpartition(' … ')[2]}"
+        members = [each for part in parts for each in members_of(part)]
+        return Group(key, title, members, self.depth, self.scopes)
+
+
+Part = Group | Instruction
+
+
+def members_of(part: Part) -> list[Instruction]:
+    return part.members if isinstance(part, Group) else [part]
+
+
+def _split(group: Group) -> list[Part]:
+    """By the next scope name. What has none is grouped by position."""
+    named: dict[str, list[Instruction]] = {}
+    for each in group.members:
+        if len(scope := group.scopes[each.id]) > group.depth:
+            named.setdefault(scope[group.depth], []).append(each)
+    name_of = {
+        each.id: name for name, found in named.items() if len(found) > _LOOSE for each in found
+    }
+    if not name_of:
+        small = len(group.members) <= _MANY // 2
+        return list(group.members) if small else group._ranges(group.members)
+
+    parts: list[Part] = []
+    for name, run in groupby(group.members, lambda each: name_of.get(each.id)):
+        if name is None:
+            loose = list(run)
+            key = f"{group.key}#{len(parts) + 1}"
+            parts += loose if len(loose) <= _LOOSE else [group._range(loose, key)]
+        elif name in named:
+            key = f"{group.key}/{name}"
+            parts.append(Group(key, name, named.pop(name), group.depth + 1, group.scopes))
+    scoped: list[Part] = [part for part in parts if members_of(part)[0].id in name_of]
+    if len(parts) - len(scoped) <= max(_FEW, 2 * len(scoped)):
+        return parts
+    # So many scattered pieces would hide the scopes.
+    rest = [each for each in group.members if each.id not in name_of]
+    return [*scoped, Group(f"{group.key}#", "the rest", rest, group.depth, group.scopes)]
+
+
+class Outline:
+    """Which instructions of a computation are drawn, and in which groups."""
+
+    def __init__(self, computation: Computation) -> None:
+        instructions = computation.instructions
+        self.folded: set[int] = set()
+        for each in instructions:
+            if each.opcode not in _FOLDED or not computation.user_count(each):
+                continue
+            is_constant = each.opcode == "constant" or (
+                each.opcode == "broadcast" and self.folded.issuperset(each.operands)
+            )
+            stands_out = each.id == computation.root_id or computation.has_control_edges(each)
+            if (is_constant or len(instructions) > _SMALL) and not stands_out:
+                self.folded.add(each.id)
+        drawn = [each for each in instructions if each.id not in self.folded]
+        scopes = _scopes(computation, drawn) if len(drawn) > _FLAT else {}
+        self.top = Group("", computation.name, drawn, 0, scopes)
+
+    def descend(self, keys: Sequence[str]) -> list[Group]:
+        """The groups from the top along `keys`, as far as they exist in this step."""
+        path = [self.top]
+        for key in keys:
+            found = [part for part in path[-1].parts if isinstance(part, Group) and part.key == key]
+            if not found:
+                break
+            path.append(found[0])
+        return path
+
+    def path_to(self, id: int) -> list[Group]:
+        """The groups from the top down to the one that draws `id` as a node."""
+        path = [self.top]
+        while inner := [
+            part
+            for part in path[-1].parts
+            if isinstance(part, Group) and any(each.id == id for each in part.members)
+        ]:
+            path.append(inner[0])
+        return path
+
+
+def _scopes(computation: Computation, drawn: list[Instruction]) -> Scopes:
+    """An instruction with no scope of its own takes that of a user."""
+    scopes = {each.id: scope_of(each) for each in drawn}
+    for each in reversed(drawn):
+        if each.opcode == "parameter" and not computation.user_count(each):
+            scopes[each.id] = ("unused parameters",)
+        elif scope := scopes[each.id]:
+            for operand in each.operands:
+                if scopes.get(operand) == ():
+                    scopes[operand] = scope
+    return scopes

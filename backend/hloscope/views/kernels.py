@@ -1,0 +1,127 @@
+"""The kernels of a compilation: their plans and costs, and on request their code."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from hloscope.analysis.control_flow import regions
+from hloscope.analysis.loops import executions
+from hloscope.codegen.kernels import Kernel, kernels_of
+from hloscope.codegen.ptxas import assemble
+from hloscope.ir import Computation, Instruction, Module
+from hloscope.ir.traversal import post_order
+from hloscope.views import labels
+from hloscope.views.lineage import follow
+from hloscope.views.problems import not_found
+from hloscope.views.session import Session, memoized
+
+Form = Literal["hlo", "llvm", "optimized", "ptx"]
+
+
+@dataclass(frozen=True)
+class KernelRow:
+    id: int
+    name: str
+    shape: str
+    contents: str
+    emitter: str
+    plan: str
+    blocks: int
+    threads: int
+    shared_bytes: int
+    bytes_read: int
+    bytes_written: int
+    operations: int
+    seconds: float  # an estimate, for one call
+    calls: int | None  # in one run; None in a loop whose trip count is unknown
+
+
+@dataclass(frozen=True)
+class Registers:
+    id: int
+    registers: int
+    spilled_bytes: int
+
+
+@memoized
+def kernels_by_id(session: Session) -> dict[int, Kernel]:
+    return {each.instruction.id: each for each in kernels_of(session.compilation)}
+
+
+@memoized
+def kernel_rows(session: Session) -> list[KernelRow]:
+    final = session.final
+    calls = executions(final.module, regions(final.module))
+    rows = []
+    for id, kernel in kernels_by_id(session).items():
+        instruction, plan, cost = kernel.instruction, kernel.plan, kernel.cost
+        body = final.body(instruction)
+        rows.append(
+            KernelRow(
+                id,
+                instruction.name,
+                labels.shape(instruction.shape),
+                labels.contents(body.instructions) if body else instruction.opcode,
+                plan.emitter,
+                plan.describe(),
+                plan.blocks,
+                plan.threads,
+                plan.shared_bytes,
+                cost.bytes_read,
+                cost.bytes_written,
+                cost.operations,
+                cost.seconds,
+                calls.get(final.home(id).name),
+            )
+        )
+    return rows
+
+
+def kernel_id(session: Session, id: int) -> int | None:
+    """The kernel that an instruction of any step ends up in."""
+    final = session.final
+    found = follow(session, id, final)
+    while found is not None and found not in kernels_by_id(session):
+        caller = final.callers.get(final.home(found).name)
+        found = caller.id if caller else None
+    return found
+
+
+def kernel(session: Session, id: int) -> Kernel:
+    if id not in kernels_by_id(session):
+        raise not_found(f"Instruction {id} is not a kernel.")
+    return kernels_by_id(session)[id]
+
+
+def kernel_code(session: Session, id: int, form: Form) -> str:
+    """Empty where there is no such code, as for a library call."""
+    it = kernel(session, id)
+    if form == "hlo":
+        return str(_alone(session, it.instruction))
+    return {"llvm": it.llvm_ir, "optimized": it.optimized_llvm_ir, "ptx": it.ptx}[form]() or ""
+
+
+def registers(session: Session, ids: tuple[int, ...]) -> list[Registers]:
+    """For those of the kernels that have PTX."""
+    codes = {id: kernel_code(session, id, "ptx") for id in ids}
+    return [Registers(id, *_assembled(session, ptx)) for id, ptx in codes.items() if ptx]
+
+
+@memoized
+def _assembled(session: Session, ptx: str) -> tuple[int, int]:
+    return assemble(ptx, session.context.hardware.capability)
+
+
+def _alone(session: Session, instruction: Instruction) -> Module:
+    """A module that runs just this, on parameters with its operands' layouts."""
+    whole = session.final.module
+    module = Module(instruction.name.replace("-", "_"), next_id=whole.next_id)
+    for name in post_order(instruction.callees, whole.callees):
+        module.computations[name] = whole.computations[name]
+    entry = module.computations[whole.entry_name] = Computation(whole.entry_name)
+    for number, id in enumerate(dict.fromkeys(instruction.operands)):
+        operand = session.final.records[id]
+        entry.put(Instruction(id, operand.name, "parameter", operand.shape, (), {"number": number}))
+    entry.put(instruction)
+    entry.root_id, module.entry_name = instruction.id, entry.name
+    module.stack_frames = whole.stack_frames
+    return module

@@ -1,0 +1,125 @@
+"""The short words that stand for an instruction in graphs, lists and tables."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from hloscope.ir import Instruction, Shape
+from hloscope.ir.attribute_text import attribute_text
+from hloscope.ir.literal_text import literal_text
+
+Category = Literal[
+    "value", "compute", "movement", "copy", "reduction", "library", "fusion", "control", "group"
+]
+
+_OPCODES: dict[Category, str] = {
+    "value": "parameter constant iota tuple get-tuple-element bitcast after-all opt-barrier",
+    "movement": "transpose reshape broadcast reverse slice pad concatenate gather scatter "
+    "dynamic-slice dynamic-update-slice",
+    "copy": "copy copy-start copy-done",
+    "reduction": "reduce reduce-window select-and-scatter sort topk",
+    "library": "dot convolution custom-call fft cholesky triangular-solve",
+    "fusion": "fusion",
+    "control": "while conditional call async-start",
+}
+_CATEGORY = {opcode: name for name, opcodes in _OPCODES.items() for opcode in opcodes.split()}
+_INTEREST: tuple[Category, ...] = (
+    "control",
+    "library",
+    "reduction",
+    "fusion",
+    "copy",
+    "compute",
+    "movement",
+    "value",
+)
+_TELLING_ATTRIBUTES = ("dimensions", "index", "direction", "custom_call_target", "slice", "padding")
+_MAX_SHOWN_ELEMENTS = 4
+
+
+@dataclass(frozen=True)
+class Ref:
+    """Enough of an instruction to link to it."""
+
+    id: int
+    name: str
+    shape: str
+
+
+def ref(instruction: Instruction) -> Ref:
+    return Ref(instruction.id, instruction.name, shape(instruction.shape))
+
+
+def category(instruction: Instruction) -> Category:
+    return _CATEGORY.get(instruction.opcode, "compute")
+
+
+def clip(text: str, width: int = 36) -> str:
+    text = text if len(text) <= width else text[: width - 1] + "…"
+    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
+
+
+def tag(instruction: Instruction) -> str:
+    """The opcode, unless the name already says it."""
+    stem = instruction.name.partition(".")[0]
+    said = stem == instruction.opcode or (instruction.opcode == "fusion" and "fusion" in stem)
+    return "" if said else instruction.opcode
+
+
+def shape(of: Shape) -> str:
+    if of.is_tuple and len(of.elements) > 3:
+        return f"tuple of {len(of.elements):,}"
+    return of.text(layouts=not of.is_tuple)
+
+
+def detail(instruction: Instruction) -> str:
+    """The one attribute that tells most, if any."""
+    if instruction.opcode == "constant":
+        return literal_text(instruction.attrs["value"], instruction.shape, _MAX_SHOWN_ELEMENTS)
+    for key in _TELLING_ATTRIBUTES:
+        if instruction.attrs.get(key, ()) != ():
+            text = attribute_text(key, instruction.attrs[key])
+            return text if key == "custom_call_target" else f"{key}={text}"
+    return ""
+
+
+def contents(instructions: Iterable[Instruction]) -> str:
+    """The opcodes that matter most among `instructions`, with their counts."""
+    counts = Counter(each.opcode for each in instructions if each.opcode != "parameter")
+    ranked = sorted(
+        counts, key=lambda op: (_INTEREST.index(_CATEGORY.get(op, "compute")), -counts[op])
+    )
+    named = [op if counts[op] == 1 else f"{counts[op]} {op}" for op in ranked[:3]]
+    return ", ".join(named + ["…"] * (len(ranked) > 3))
+
+
+def folded(chain: Sequence[Instruction]) -> str:
+    """An operand that has no node. Each of `chain` reads the next."""
+    first, last = chain[0], chain[-1]
+    if last.opcode == "constant":
+        return detail(last) if last.shape.size == 1 else f"constant {last.shape.text(False)}"
+    if first.opcode == "get-tuple-element":
+        return f"#{first.attrs.get('index')} {first.shape.text(False)}"
+    if first.opcode == "broadcast":
+        return f"broadcast {last.name}" if last is not first else "broadcast"
+    return f"{first.name} {first.shape.text(False)}" if not first.operands else first.name
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def size(nbytes: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if nbytes < 1000:
+            return f"{nbytes:.3g} {unit}"
+        nbytes /= 1024
+    return f"{nbytes:.3g} TiB"
+
+
+def duration(seconds: float) -> str:
+    for unit, scale in (("s", 1), ("ms", 1e-3)):
+        if seconds >= scale:
+            return f"{seconds / scale:.3g} {unit}"
+    return f"{seconds / 1e-6:.3g} µs"

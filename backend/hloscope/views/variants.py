@@ -1,0 +1,60 @@
+"""The choices that turn one uploaded file into one compilation."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from hloscope import hardware
+from hloscope.errors import InputError
+from hloscope.ir import Layout, Module
+from hloscope.passes.context import Context, Options
+from hloscope.passes.copies import EntryLayout, with_entry_layouts
+from hloscope.passes.pipeline import PASSES
+
+
+@dataclass(frozen=True)
+class LayoutChoice:
+    """A layout for one array of a parameter or, with None, of the result."""
+
+    parameter: int | None
+    shape_index: tuple[int, ...]
+    minor_to_major: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Variant:
+    choice: int = 0  # which of the file's modules
+    target: Literal["h100", "cpu"] = "h100"
+    disabled_passes: tuple[str, ...] = ()
+    forbidden_fusions: tuple[tuple[str, str], ...] = ()
+    forced_fusions: tuple[tuple[str, str], ...] = ()
+    tile_transposes: bool = True
+    pad_tiles: bool = True
+    layouts: tuple[LayoutChoice, ...] = ()
+
+    @property
+    def options(self) -> Options:
+        optional = [each.name for each in PASSES if each.optional]
+        for name in self.disabled_passes:
+            if name not in optional:
+                raise InputError(f"{name!r} cannot be turned off. These can: {', '.join(optional)}")
+        return Options(
+            disabled_passes=frozenset(self.disabled_passes),
+            forbidden_fusions=frozenset(self.forbidden_fusions),
+            forced_fusions=frozenset(self.forced_fusions),
+            tile_transposes=self.tile_transposes,
+            pad_tiles=self.pad_tiles,
+        )
+
+    @property
+    def context(self) -> Context:
+        return Context(hardware.H100 if self.target == "h100" else hardware.host(), self.options)
+
+    def applied_to(self, module: Module) -> Module:
+        changes = [
+            EntryLayout(each.parameter, each.shape_index, Layout(each.minor_to_major))
+            for each in self.layouts
+        ]
+        try:
+            return with_entry_layouts(module, changes) if changes else module
+        except ValueError as error:
+            raise InputError(str(error)) from None

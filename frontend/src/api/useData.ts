@@ -1,0 +1,44 @@
+import { useEffect, useState } from "preact/hooks";
+import { fetchData, type Trouble, troubleOf } from "./client";
+
+export interface Resource<T> {
+  /** While `loading`, this is still the previous answer, so that the page does not flicker. */
+  data?: T;
+  trouble?: Trouble;
+  loading: boolean;
+}
+
+const KEPT = 100;
+// What the server says about a module never changes, since every variant has its own id.
+const answers = new Map<string, Promise<unknown>>();
+
+function remembered<T>(path: string): Promise<T> {
+  if (!path.startsWith("modules/")) return fetchData(path);
+  const answer = answers.get(path) ?? fetchData(path);
+  answers.delete(path);
+  answers.set(path, answer);
+  answer.catch(() => answers.delete(path));
+  for (const old of [...answers.keys()].slice(0, -KEPT)) answers.delete(old);
+  return answer as Promise<T>;
+}
+
+export function forgetAnswers(): void {
+  answers.clear();
+}
+
+export function useData<T>(path: string | undefined): Resource<T> {
+  const [last, setLast] = useState<{ path?: string; data?: T; trouble?: Trouble }>({});
+  useEffect(() => {
+    if (path === undefined) return;
+    let wanted = true;
+    remembered<T>(path).then(
+      (data) => wanted && setLast({ path, data }),
+      (error) => wanted && setLast({ path, trouble: troubleOf(error) }),
+    );
+    return () => {
+      wanted = false;
+    };
+  }, [path]);
+  if (path === undefined) return { loading: false };
+  return last.path === path ? { ...last, loading: false } : { data: last.data, loading: true };
+}

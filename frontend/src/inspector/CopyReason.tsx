@@ -1,0 +1,70 @@
+import type { Api, Variant } from "../api/types";
+import { bytes, count } from "../format";
+import { inGraph, revealing } from "../route";
+import { recompile } from "../store";
+import { Link } from "../ui/Link";
+import { Section } from "../ui/Parts";
+import { Prose } from "../ui/States";
+import { PROVENANCE } from "./StepNote";
+
+const CHAIN_END = 4; // names shown at each end of a long chain
+
+export function CopyReason({ copy, variant }: { copy: Api["Copy"]; variant: Variant }) {
+  const { have, want, trips, suggestion } = copy;
+  const times = trips === null ? " in each iteration" : trips > 1 ? `, ${count(trips)} times` : "";
+  const include = [have, want].flatMap((side) => side?.chain.map((each) => each.id) ?? []);
+  const apply = () => {
+    const key = (each: Api["LayoutChoice"]) => `${each.parameter} ${each.shape_index}`;
+    const kept = variant.layouts.filter((old) => !suggestion.map(key).includes(key(old)));
+    recompile(
+      { layouts: [...kept, ...suggestion] },
+      { selected: undefined, focus: undefined, near: false },
+    );
+  };
+
+  return (
+    <Section title={`Why ${copy.name} is here`} aside={PROVENANCE}>
+      <p>
+        <Prose text={copy.why} />
+      </p>
+      {have && <Demand side="have" title="Has" demand={have} />}
+      {want && <Demand side="want" title="Wanted" demand={want} />}
+      {include.length > 0 && (
+        <Link to={{ ...inGraph(copy.id, copy.step), near: true, include }}>
+          Show both paths in the graph
+        </Link>
+      )}
+      <p>
+        <span class="chip">{copy.kind}</span> {bytes(copy.bytes)}
+        {times}. {copy.fate}
+      </p>
+      <p>
+        <Prose text={copy.remedy} />
+      </p>
+      {suggestion.length > 0 && (
+        <button type="button" class="primary" onClick={apply}>
+          Try the suggested layout
+        </button>
+      )}
+    </Section>
+  );
+}
+
+function Demand({ side, title, demand }: { side: string; title: string; demand: Api["Demand"] }) {
+  const skipped = demand.chain.length - 2 * CHAIN_END;
+  return (
+    <div class={`demand ${side}`}>
+      <strong>
+        {title} <code>{demand.layout}</code>
+      </strong>
+      <p class="chain mono">
+        {demand.chain.toSpliced(CHAIN_END, skipped).map(({ id, name }, index) => (
+          <>
+            {index > 0 && (index === CHAIN_END && skipped > 0 ? ` → ${skipped} more → ` : " → ")}
+            <Link to={revealing(id)}>{name}</Link>
+          </>
+        ))}
+      </p>
+    </div>
+  );
+}

@@ -1,0 +1,111 @@
+import type { Api } from "../api/types";
+import { useData } from "../api/useData";
+import { bytes, count, duration } from "../format";
+import { inGraph, type Route, revealing } from "../route";
+import { compiled, modulePath, recompile, timeline } from "../store";
+import { Link } from "../ui/Link";
+import { Figures, Section } from "../ui/Parts";
+import { Await, Loading, Prose } from "../ui/States";
+
+export function totalsText(totals: Api["Totals"]): Record<string, string> {
+  return {
+    Kernels: count(totals.kernels),
+    Copies: count(totals.copies),
+    "Est. time": duration(totals.seconds),
+    "Bytes moved": bytes(totals.bytes_moved),
+    "Peak memory": bytes(totals.peak_bytes),
+  };
+}
+
+export function TotalFigures({ totals }: { totals: Api["Totals"] }) {
+  return <Figures figures={totalsText(totals)} />;
+}
+
+function target({ view, id, step }: Api["Finding"]): Route {
+  if (id === null) return { view };
+  return view === "passes" ? inGraph(id, step) : { ...revealing(id), view, tab: undefined };
+}
+
+export function Summary({ info }: { info: Api["ModuleInfo"] }) {
+  const summary = useData<Api["Summary"]>(compiled.value ? modulePath("summary") : undefined);
+  return (
+    <>
+      {info.lesson && (
+        <Section title="About this module">
+          <p>
+            <Prose text={info.lesson} />
+          </p>
+        </Section>
+      )}
+      {!timeline.value.done && <Loading what="Compiling" />}
+      {compiled.value && (
+        <Await resource={summary} what="Planning kernels">
+          {({ totals, hardware, findings, obstacles, row_major_results: layouts }) => (
+            <>
+              <Section title="Summary" aside={`planned for ${hardware}`}>
+                <TotalFigures totals={totals} />
+                {totals.unknown_trips && (
+                  <p class="muted">A loop whose trip count is unknown is counted once.</p>
+                )}
+              </Section>
+              {findings.length > 0 && (
+                <Section title="What costs most">
+                  <ul class="findings">
+                    {findings.map((finding) => (
+                      <li>
+                        <Link to={target(finding)}>
+                          <strong class="clipped">{finding.title}</strong>
+                          <span class="cost">{finding.cost}</span>
+                          <span class="detail">{finding.detail}</span>
+                        </Link>
+                      </li>
+                    ))}
+                  </ul>
+                </Section>
+              )}
+              {layouts.length > 0 && (
+                <Section title="Is this from JAX?">
+                  <p>
+                    JAX can print a result as column-major, yet asks for row-major when it compiles.
+                  </p>
+                  <button
+                    type="button"
+                    onClick={() => recompile({ layouts: [...info.variant.layouts, ...layouts] })}
+                  >
+                    Make the results row-major
+                  </button>
+                </Section>
+              )}
+              <Obstacles obstacles={obstacles} />
+            </>
+          )}
+        </Await>
+      )}
+    </>
+  );
+}
+
+const FIRST_OBSTACLES = 8;
+
+export function Obstacles({ obstacles }: { obstacles: Api["Blocker"][] }) {
+  if (!obstacles.length) return null;
+  const byReason = [...Map.groupBy(obstacles, (each) => each.reason)];
+  const rest = byReason.length - FIRST_OBSTACLES;
+  return (
+    <Section title="Cannot run" aside={count(obstacles.length, "instruction")}>
+      <ul class="entries">
+        {byReason.slice(0, FIRST_OBSTACLES).map(([reason, [first, ...others]]) => (
+          <li>
+            {first && (
+              <Link to={inGraph(first.id, 0)} class="mono">
+                {first.name}
+              </Link>
+            )}
+            {others.length > 0 && ` and ${count(others.length)} more`}: <Prose text={reason} />
+          </li>
+        ))}
+        {rest > 0 && <li class="muted">and {count(rest, "other reason")}</li>}
+      </ul>
+    </Section>
+  );
+}

@@ -1,0 +1,175 @@
+// The tile picture: each warp request of the first block, played in order.
+import { useEffect, useMemo, useState } from "preact/hooks";
+import type { Api, Variant } from "../api/types";
+import { useData } from "../api/useData";
+import { count, number } from "../format";
+import { route } from "../route";
+import { modulePath, recompile } from "../store";
+import { IconButton } from "../ui/Icon";
+import { Switch } from "../ui/Parts";
+import { Await } from "../ui/States";
+import { TileTimes } from "./TileTimes";
+
+type Phase = Api["AccessPhase"];
+type Request = Api["WarpRequest"];
+
+const TICK_MS = 260;
+const [SECTOR, WORD, BANKS] = [32, 4, 32];
+
+export function Accesses({ row, variant }: { row: Api["KernelRow"]; variant: Variant }) {
+  const resource = useData<Phase[]>(modulePath(`kernels/${row.id}/accesses`));
+  const steps = Math.max(1, ...(resource.data ?? []).map((phase) => phase.requests.length));
+  const [tick, setTick] = useState(0);
+  const [playing, setPlaying] = useState(!matchMedia("(prefers-reduced-motion)").matches);
+  useEffect(() => {
+    if (!playing) return;
+    const timer = setInterval(() => setTick((last) => last + 1), TICK_MS);
+    return () => clearInterval(timer);
+  }, [playing]);
+  const step = tick % steps;
+  // The kernel may have another id in the other compilation, and is followed there.
+  const change = (changes: Partial<Variant>) =>
+    recompile(changes, { selected: route.value.selected });
+
+  return (
+    <div class="scrolling accesses">
+      <div class="row">
+        <Switch
+          checked={variant.tile_transposes}
+          onChange={(on) => change({ tile_transposes: on })}
+        >
+          Tiling
+        </Switch>
+        <Switch
+          checked={variant.pad_tiles}
+          disabled={!variant.tile_transposes}
+          onChange={(on) => change({ pad_tiles: on })}
+        >
+          Padding
+        </Switch>
+        <span class="spacer" />
+        <IconButton
+          icon={playing ? "pause" : "play"}
+          label={playing ? "Pause" : "Play"}
+          onClick={() => setPlaying(!playing)}
+        />
+        <input
+          type="range"
+          aria-label="Warp request"
+          max={steps - 1}
+          value={step}
+          onInput={(event) => {
+            setPlaying(false);
+            setTick(event.currentTarget.valueAsNumber);
+          }}
+        />
+      </div>
+      <Await resource={resource} what="Evaluating index maps">
+        {(phases) => (
+          <div class="phases">
+            {phases.map((phase, index) => (
+              <Picture
+                key={phase.title}
+                phase={phase}
+                order={index + 1}
+                at={Math.floor((step * phase.requests.length) / steps)}
+              />
+            ))}
+          </div>
+        )}
+      </Await>
+      <p class="muted">
+        Solid cells are one request of a warp’s 32 threads. Global memory moves in sectors of 32
+        bytes, however little of each is used. Shared memory has 32 banks, drawn as hues, and each
+        bank serves one word a pass.
+      </p>
+      <TileTimes />
+    </div>
+  );
+}
+
+function cellsPath(cells: number[], { columns }: Phase, width: number): string {
+  const box = (cell: number) =>
+    `M${cell % columns} ${Math.floor(cell / columns)}h${width}v1h${-width}z`;
+  return cells.map(box).join("");
+}
+
+const hue = (bank: number) => `oklch(0.7 0.14 ${(bank * 360) / BANKS})`;
+
+function Backdrop({ phase }: { phase: Phase }) {
+  const { rows, columns, itemsize, pitch, padding } = phase;
+  if (phase.memory === "global") {
+    const perSector = SECTOR / itemsize;
+    const borders = Array.from({ length: columns / perSector - 1 }, (_, n) => (n + 1) * perSector);
+    const used = phase.requests.flatMap((request) => request.cells);
+    return (
+      <>
+        <path class="used" d={cellsPath(used, phase, phase.width)} />
+        <path class="sectors" d={borders.map((x) => `M${x} 0V${rows}`).join("")} />
+      </>
+    );
+  }
+  const cells = Array.from({ length: rows * columns }, (_, cell) => cell);
+  const banks = Map.groupBy(
+    cells.filter((cell) => cell % pitch < pitch - padding),
+    (cell) => Math.floor((cell * itemsize) / WORD) % BANKS,
+  );
+  return (
+    <g class="hues">
+      {[...banks].map(([bank, inBank]) => (
+        <path fill={hue(bank)} d={cellsPath(inBank, phase, 1)} />
+      ))}
+    </g>
+  );
+}
+
+function Picture({ phase, order, at }: { phase: Phase; order: number; at: number }) {
+  const { requests, memory, rows, columns } = phase;
+  const request = requests[at] as Request;
+  const backdrop = useMemo(() => <Backdrop phase={phase} />, [phase]);
+  const mean = (key: "cost" | "ideal") =>
+    requests.reduce((sum, each) => sum + each[key], 0) / requests.length;
+  const excess = mean("cost") / mean("ideal");
+  const [one, many, good, bad] =
+    memory === "global"
+      ? ["sector", "sectors", "coalesced", `${number(excess)}× the traffic`]
+      : ["pass", "passes", "no conflicts", `${number(excess)}-way conflicts`];
+
+  return (
+    <figure aria-label={phase.title}>
+      <figcaption>
+        <strong>
+          {order}. {phase.title}
+        </strong>
+        <span class={`chip ${excess > 2 ? "removed" : excess > 1 ? "changed" : "added"}`}>
+          {excess > 1 ? bad : good}
+        </span>
+      </figcaption>
+      <svg
+        class="cells"
+        viewBox={`0 0 ${columns} ${rows}`}
+        preserveAspectRatio="none"
+        aria-hidden="true"
+      >
+        {backdrop}
+        <path class="now" d={cellsPath(request.cells, phase, phase.width)} />
+      </svg>
+      {memory === "shared" && (
+        <svg
+          class="banks"
+          viewBox={`0 0 ${BANKS} ${Math.max(4, request.cost)}`}
+          preserveAspectRatio="none"
+          aria-hidden="true"
+        >
+          {request.banks.map((words, bank) => (
+            <rect x={bank} width={0.85} height={words} fill={hue(bank)} />
+          ))}
+        </svg>
+      )}
+      <p class="muted">
+        {request.cells.length} lanes × {phase.width * phase.itemsize} B:{" "}
+        {count(request.cost, one, many)}, at best {request.ideal}
+      </p>
+    </figure>
+  );
+}

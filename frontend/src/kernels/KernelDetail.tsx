@@ -1,0 +1,99 @@
+import { download, withQuery } from "../api/client";
+import type { Api, Variant } from "../api/types";
+import { useData } from "../api/useData";
+import type { Language } from "../code/setup";
+import { Viewer } from "../code/Viewer";
+import { bytes, count, duration } from "../format";
+import { inGraph, route } from "../route";
+import { attempt, lastStep, modulePath } from "../store";
+import { IconButton } from "../ui/Icon";
+import { Link, Tabs, tabOf } from "../ui/Link";
+import { Figures } from "../ui/Parts";
+import { Await, Empty, Loading } from "../ui/States";
+import { Accesses } from "./Accesses";
+
+const FORMS = {
+  hlo: { language: "hlo", suffix: "hlo" },
+  llvm: { language: "llvm", suffix: "ll" },
+  optimized: { language: "llvm", suffix: "opt.ll" },
+  ptx: { language: "ptx", suffix: "ptx" },
+} satisfies Record<string, { language: Language; suffix: string }>;
+
+interface Props {
+  row: Api["KernelRow"];
+  variant: Variant;
+  registers?: Api["Registers"];
+  /** `row` is still that of the previous variant. */
+  stale: boolean;
+}
+
+export function KernelDetail({ row, variant, registers, stale }: Props) {
+  const onGpu = variant.target !== "cpu";
+  const isLibrary = row.emitter === "gemm";
+  const untiled = row.emitter === "loop" && !variant.tile_transposes;
+  const tabs: Record<string, string> = {
+    ...(onGpu && (row.emitter === "transpose" || untiled) && { tiles: "Tiles" }),
+    hlo: "HLO",
+    llvm: "LLVM IR",
+    optimized: "Optimised IR",
+    ...(onGpu && { ptx: "PTX" }),
+  };
+  const tab = tabOf(tabs, route.value.tab);
+  const form = tab in FORMS ? (tab as keyof typeof FORMS) : "hlo";
+  const path = withQuery(modulePath(`kernels/${row.id}/code`), { form });
+  const code = useData<string>(tab === "tiles" || stale ? undefined : path);
+  const spills = registers?.spilled_bytes ? `, ${bytes(registers.spilled_bytes)} spilled` : "";
+
+  return (
+    <section class="column kernel" aria-label="Kernel">
+      <header class="padded">
+        <div class="row">
+          <h2 class="mono">{row.name}</h2>
+          <span class="chip">{row.emitter}</span>
+          <span class="mono muted clipped">{row.shape}</span>
+          <span class="spacer" />
+          <Link to={inGraph(row.id, lastStep.value)}>Show in the graph</Link>
+        </div>
+        <p class="muted">{row.plan}</p>
+        <Figures
+          figures={{
+            Reads: bytes(row.bytes_read),
+            Writes: bytes(row.bytes_written),
+            "Est. time": duration(row.seconds),
+            Calls: row.calls === 1 ? undefined : row.calls === null ? "unknown" : count(row.calls),
+            Shared: row.shared_bytes ? bytes(row.shared_bytes) : undefined,
+            Registers: registers && `${registers.registers}${spills}`,
+          }}
+        />
+      </header>
+      <div class="toolbar">
+        <Tabs label="Form" tabs={tabs} current={tab} to={(tab) => ({ tab })} />
+        <span class="spacer" />
+        <IconButton
+          icon="download"
+          label={form === "hlo" ? "Download as a runnable module" : "Download this code"}
+          onClick={() => attempt(download(path, `${row.name}.${FORMS[form].suffix}`))}
+        />
+      </div>
+      {stale ? (
+        <Loading what="Compiling" />
+      ) : tab === "tiles" ? (
+        <Accesses row={row} variant={variant} />
+      ) : (
+        <Await resource={code} what="Generating code">
+          {(text) =>
+            text ? (
+              <Viewer label={tabs[tab] ?? ""} language={FORMS[form].language} text={text} />
+            ) : (
+              <Empty>
+                {isLibrary
+                  ? "This is a call to cuBLAS, so it has no code of its own."
+                  : "There is no such code."}
+              </Empty>
+            )
+          }
+        </Await>
+      )}
+    </section>
+  );
+}

@@ -1,0 +1,136 @@
+import { useState } from "preact/hooks";
+import { withQuery } from "../api/client";
+import type { Api } from "../api/types";
+import { useData } from "../api/useData";
+import { bytes, count, duration } from "../format";
+import { go, revealing, route } from "../route";
+import { measured, modulePath } from "../store";
+import { Link } from "../ui/Link";
+import { Bar } from "../ui/Parts";
+import { Await, Empty } from "../ui/States";
+import { Table } from "../ui/Table";
+import { KernelDetail } from "./KernelDetail";
+import "./kernels.css";
+
+type Row = Api["KernelRow"];
+
+// Counting registers takes LLVM and ptxas, so a long table does it for the costliest only.
+const ASSEMBLED = 24;
+
+const moved = (row: Row) => row.bytes_read + row.bytes_written;
+const estimate = (row: Row) => row.seconds * (row.calls ?? 1);
+
+export function KernelsView({ info }: { info: Api["ModuleInfo"] }) {
+  const resource = useData<Row[]>(modulePath("kernels"));
+  return (
+    <Await resource={resource} what="Planning kernels">
+      {(rows) =>
+        rows.length ? (
+          <Kernels rows={rows} info={info} stale={resource.loading} />
+        ) : (
+          <Empty>This module needs no kernel: its results are its inputs or constants.</Empty>
+        )
+      }
+    </Await>
+  );
+}
+
+function Kernels({ rows, info, stale }: { rows: Row[]; info: Api["ModuleInfo"]; stale: boolean }) {
+  const { selected } = route.value;
+  const [filter, setFilter] = useState("");
+  const costliest = rows.toSorted((a, b) => estimate(b) - estimate(a));
+  const direct = rows.find((row) => row.id === selected);
+  const followed = useData<number | null>(
+    selected === undefined || direct ? undefined : modulePath(`instructions/${selected}/kernel`),
+  );
+  const current = direct ?? rows.find((row) => row.id === followed.data) ?? (costliest[0] as Row);
+
+  const onGpu = info.variant.target !== "cpu";
+  const registersOf = (kernels: Row[]) =>
+    onGpu && !stale
+      ? withQuery(modulePath("registers"), { kernel: kernels.map((row) => row.id) })
+      : undefined;
+  const own = useData<Api["Registers"][]>(registersOf([current]));
+  const most = useData<Api["Registers"][]>(own.data && registersOf(costliest.slice(0, ASSEMBLED)));
+  const assembled = new Map([...(most.data ?? []), ...(own.data ?? [])].map((it) => [it.id, it]));
+  const registers = (row: Row) => assembled.get(row.id)?.registers;
+
+  const times = new Map(measured.value?.times.map((time) => [time.id, time.seconds]));
+  const longest = estimate(costliest[0] as Row);
+  const matches = (row: Row) =>
+    `${row.name} ${row.emitter} ${row.contents}`.includes(filter.trim());
+
+  return (
+    <main class="split kernels">
+      <div class="column">
+        <div class="toolbar">
+          <strong>{count(rows.length, "kernel")}</strong>
+          <span class="muted clipped">
+            Times are for a whole run{measured.value && `; ${measured.value.timing}`}
+          </span>
+          <span class="spacer" />
+          <input
+            type="search"
+            aria-label="Filter kernels"
+            placeholder="Filter"
+            size={12}
+            onInput={(event) => setFilter(event.currentTarget.value)}
+          />
+        </div>
+        <div class="scrolling">
+          <Table
+            label="Kernels"
+            rows={rows.filter(matches)}
+            sortedBy="Estimated"
+            isSelected={(row) => row === current}
+            onSelect={(row) => go(revealing(row.id))}
+            columns={[
+              {
+                title: "Kernel",
+                sortBy: (row) => row.name,
+                cell: (row) => (
+                  <Link to={revealing(row.id)} class="mono clipped" title={row.contents}>
+                    {row.name}
+                  </Link>
+                ),
+              },
+              { title: "Emitter", sortBy: (row) => row.emitter, cell: (row) => row.emitter },
+              {
+                title: "Launch",
+                numeric: true,
+                sortBy: (row) => row.blocks * row.threads,
+                cell: (row) =>
+                  row.emitter === "gemm" ? "–" : `${count(row.blocks)} × ${row.threads}`,
+              },
+              onGpu && {
+                title: "Regs",
+                numeric: true,
+                sortBy: (row) => registers(row) ?? 0,
+                cell: (row) => registers(row) ?? "–",
+              },
+              { title: "Bytes", numeric: true, sortBy: moved, cell: (row) => bytes(moved(row)) },
+              {
+                title: "Estimated",
+                numeric: true,
+                sortBy: estimate,
+                cell: (row) => <Bar share={estimate(row) / longest}>{duration(estimate(row))}</Bar>,
+              },
+              measured.value && {
+                title: "Measured",
+                numeric: true,
+                sortBy: (row) => times.get(row.id) ?? 0,
+                cell: (row) => (times.has(row.id) ? duration(times.get(row.id) ?? 0) : "–"),
+              },
+            ]}
+          />
+        </div>
+      </div>
+      <KernelDetail
+        row={current}
+        variant={info.variant}
+        registers={assembled.get(current.id)}
+        stale={stale}
+      />
+    </main>
+  );
+}

@@ -1,0 +1,117 @@
+import { useState } from "preact/hooks";
+import type { Api } from "../api/types";
+import { useData } from "../api/useData";
+import { bytes, count } from "../format";
+import { inGraph, route } from "../route";
+import { lastStep, modulePath } from "../store";
+import { Link } from "../ui/Link";
+import { Bar, Figures, Section } from "../ui/Parts";
+import { Await } from "../ui/States";
+import { Table } from "../ui/Table";
+import { ArenaChart, LiveChart } from "./Charts";
+import "./memory.css";
+
+export function MemoryView() {
+  return (
+    <Await resource={useData<Api["Memory"]>(modulePath("memory"))} what="Assigning buffers">
+      {(memory) => <Memory key={memory} memory={memory} />}
+    </Await>
+  );
+}
+
+function Memory({ memory }: { memory: Api["Memory"] }) {
+  const [moment, setMoment] = useState(memory.peak_moment);
+  const live = useData<Api["LiveSet"]>(modulePath(`memory/${moment}`));
+  const { parameter = 0, constant = 0, result = 0, temp = 0 } = memory.allocated;
+  const atPeak = moment === memory.peak_moment;
+  const back = (
+    <button type="button" class="quiet" onClick={() => setMoment(memory.peak_moment)}>
+      Back to the peak
+    </button>
+  );
+
+  return (
+    <main class="split memory">
+      <div class="scrolling sheet">
+        <Figures
+          figures={{
+            "Peak live": bytes(memory.peak_bytes),
+            Parameters: bytes(parameter),
+            Constants: bytes(constant),
+            Results: bytes(result),
+            "Arena of temporaries": bytes(temp),
+          }}
+        />
+        <Section title="Live memory over the schedule" aside="click or drag to pick a moment">
+          <LiveChart memory={memory} moment={moment} onMoment={setMoment} />
+        </Section>
+        {memory.blocks.length > 0 && (
+          <Section
+            title="Temporaries in the arena"
+            aside="each box is a buffer, from made to last used"
+          >
+            <ArenaChart memory={memory} moment={moment} />
+          </Section>
+        )}
+      </div>
+      <div class="column">
+        <Await resource={live} what="Listing buffers">
+          {(set) => (
+            <>
+              <div class="toolbar">
+                <strong class="clipped">
+                  Live at {atPeak && "the peak, "}
+                  <span class="mono">{set.name}</span>
+                </strong>
+                <span class="muted clipped">
+                  {bytes(set.bytes)} in {count(set.count, "buffer")}
+                </span>
+                <span class="spacer" />
+                {!atPeak && back}
+              </div>
+              <div class="scrolling">
+                <Buffers buffers={set.largest} />
+              </div>
+            </>
+          )}
+        </Await>
+      </div>
+    </main>
+  );
+}
+
+function Buffers({ buffers }: { buffers: Api["LiveBuffer"][] }) {
+  const largest = buffers[0]?.bytes ?? 1;
+  return (
+    <Table
+      label="Live buffers"
+      rows={buffers}
+      sortedBy="Size"
+      isSelected={(row) => row.id === route.value.selected}
+      columns={[
+        {
+          title: "Buffer",
+          sortBy: (row) => row.name,
+          cell: (row) => (
+            <div class="buffer">
+              <span class="mono clipped">
+                <Link to={inGraph(row.id, lastStep.value)}>{row.name}</Link> {row.shape}
+              </span>
+              <span class="muted clipped">
+                {row.made_by}
+                {row.last_use && ` · kept for ${row.last_use}`}
+              </span>
+            </div>
+          ),
+        },
+        { title: "Kind", sortBy: (row) => row.kind, cell: (row) => row.kind },
+        {
+          title: "Size",
+          numeric: true,
+          sortBy: (row) => row.bytes,
+          cell: (row) => <Bar share={row.bytes / largest}>{bytes(row.bytes)}</Bar>,
+        },
+      ]}
+    />
+  );
+}

@@ -1,0 +1,132 @@
+import type { ComponentChildren } from "preact";
+import type { Api } from "../api/types";
+import { useData } from "../api/useData";
+import { count, duration } from "../format";
+import { Canvas } from "../graph/Canvas";
+import type { Actions, Paint } from "../graph/Drawing";
+import { go, NO_PLACE, type Route, revealing, route } from "../route";
+import { lastStep, measured } from "../store";
+import { Link } from "../ui/Link";
+import { Await } from "../ui/States";
+import { graphPath } from "./paths";
+
+function entering({ computation, scope }: Api["Place"]): Route {
+  return { ...NO_PLACE, computation, scope, focus: undefined, near: false };
+}
+
+const ACTIONS: Actions = {
+  select(id, asSecond) {
+    const { selected } = route.value;
+    const pairing = asSecond && selected !== undefined && selected !== id;
+    go(pairing ? { other: id } : { selected: id, other: undefined });
+  },
+  reveal: (id) => go(revealing(id)),
+  selectEdge: ({ producer, consumer }) => go({ selected: producer, other: consumer }),
+  enter: (place) => go(entering(place)),
+  toggle(fusion) {
+    const { toggled = [] } = route.value;
+    const others = toggled.filter((id) => id !== fusion);
+    go({ toggled: others.length < toggled.length ? others : [...others, fusion] }, "replace");
+  },
+};
+
+function measuredTimes(): Paint["times"] {
+  const { step, decision } = route.value;
+  const times = step === lastStep.value && decision === undefined ? measured.value?.times : [];
+  const longest = (times ?? []).reduce((most, each) => Math.max(most, each.seconds), 0);
+  return new Map(
+    times?.map(({ id, seconds }) => [id, { label: duration(seconds), share: seconds / longest }]),
+  );
+}
+
+interface Props {
+  inspection?: Api["Inspection"];
+  onBackground: () => void;
+  tabs: ComponentChildren;
+  exports: ComponentChildren;
+}
+
+export function GraphPane({ inspection, onBackground, tabs, exports }: Props) {
+  const resource = useData<Api["Graph"]>(graphPath("json"));
+  const { selected, other, focus, near } = route.value;
+  const followed = selected === focus ? (resource.data?.focus ?? selected) : selected;
+  const copy = other === undefined ? inspection?.copies[0] : undefined;
+  const path = (side?: Api["Demand"] | null) =>
+    side && copy ? [...side.chain.map((each) => each.id), copy.id] : [];
+  const paint: Paint = {
+    selected: [followed, other],
+    paths: { have: path(copy?.have), want: path(copy?.want) },
+    times: measuredTimes(),
+  };
+  const crumbs = resource.data?.crumbs ?? [];
+
+  return (
+    <>
+      <div class="toolbar">
+        {tabs}
+        <nav class="crumbs" aria-label="Place">
+          {crumbs.map((place, index) => (
+            <Link to={entering(place)} current={index === crumbs.length - 1}>
+              {place.title}
+            </Link>
+          ))}
+        </nav>
+        <button
+          type="button"
+          class="quiet"
+          title="Show only what is near the selection"
+          aria-pressed={near}
+          disabled={selected === undefined && !near}
+          onClick={() => go({ ...(selected !== undefined && revealing(selected)), near: !near })}
+        >
+          Neighbourhood
+        </button>
+        {exports}
+      </div>
+      <Await resource={resource} what="Drawing the graph">
+        {(graph) => (
+          <>
+            <Canvas graph={graph} paint={paint} actions={ACTIONS} onBackground={onBackground} />
+            <Legend graph={graph} timed={paint.times.size > 0} />
+          </>
+        )}
+      </Await>
+    </>
+  );
+}
+
+const KINDS = {
+  compute: "elementwise",
+  movement: "data movement",
+  reduction: "reduction",
+  library: "library",
+  copy: "copy",
+};
+const SIGNS = { added: "+", changed: "~", removed: "−" };
+
+function Legend({ graph, timed }: { graph: Api["Graph"]; timed: boolean }) {
+  const present = new Set<string>(graph.nodes.map((node) => node.category));
+  return (
+    <footer class="legend">
+      {Object.entries(KINDS)
+        .filter(([kind]) => present.has(kind))
+        .map(([kind, title]) => (
+          <span class={kind}>
+            <i />
+            {title}
+          </span>
+        ))}
+      {graph.edges.some((edge) => edge.kind === "control") && <span>┈ control edge</span>}
+      <span class="spacer" />
+      {timed && <span>Times: {measured.value?.timing}</span>}
+      {Object.entries(SIGNS).map(
+        ([mark, sign]) =>
+          graph.marks[mark] && (
+            <b class={mark}>
+              {sign} {count(graph.marks[mark])} {mark}
+            </b>
+          ),
+      )}
+    </footer>
+  );
+}

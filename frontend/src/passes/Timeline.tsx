@@ -1,0 +1,144 @@
+import { useLayoutEffect, useRef } from "preact/hooks";
+import type { Api, Variant } from "../api/types";
+import { useData } from "../api/useData";
+import { count, duration } from "../format";
+import { go, route, stepping } from "../route";
+import { lastStep, recompile, timeline } from "../store";
+import { Link } from "../ui/Link";
+import { Loading } from "../ui/States";
+import { useKeys } from "../ui/useKeys";
+import { DECISIONS_PER_PAGE, decisionsPath } from "./paths";
+
+export function Timeline({ variant }: { variant: Variant }) {
+  const { steps, done } = timeline.value;
+  const { step = 0, decision } = route.value;
+
+  const toStep = (by: number) => {
+    const next = (route.value.step ?? 0) + by;
+    if (next >= 0 && next <= lastStep.value) go(stepping(next), "replace");
+  };
+  const toDecision = (by: number) => {
+    const { step = 0, decision = -1 } = route.value;
+    const { applied = 0, declined = 0 } = steps[step] ?? {};
+    const next = decision + by;
+    if (next < -1 || next >= applied + declined) toStep(by);
+    else go(stepping(step, next < 0 ? undefined : next), "replace");
+  };
+  useKeys({
+    ArrowLeft: () => toStep(-1),
+    ArrowRight: () => toStep(1),
+    ArrowUp: () => toDecision(-1),
+    ArrowDown: () => toDecision(1),
+  });
+
+  return (
+    <nav class="column timeline" aria-label="Passes">
+      <ol>
+        {steps.map((row) => (
+          <li key={row.number} class={row.applied || !row.number ? "" : "idle"}>
+            <Step row={row} current={row.number === step} variant={variant} />
+            {row.number === step && row.applied + row.declined > 0 && (
+              <Decisions step={step} current={decision} />
+            )}
+          </li>
+        ))}
+        {!done && (
+          <li>
+            <Loading what="Compiling" />
+          </li>
+        )}
+      </ol>
+      <footer>
+        <span>
+          <kbd>←</kbd> <kbd>→</kbd> passes
+        </span>
+        <span>
+          <kbd>↑</kbd> <kbd>↓</kbd> decisions
+        </span>
+      </footer>
+    </nav>
+  );
+}
+
+function effectOf(row: Api["StepRow"]): string {
+  const before = timeline.value.steps[row.number - 1];
+  if (!before) return count(row.instructions);
+  const change = row.instructions - before.instructions;
+  return change ? `${change > 0 ? "+" : "−"}${count(Math.abs(change))}` : "";
+}
+
+function Step({
+  row,
+  current,
+  variant,
+}: {
+  row: Api["StepRow"];
+  current: boolean;
+  variant: Variant;
+}) {
+  const { disabled_passes: disabled } = variant;
+  const off = disabled.includes(row.name);
+  const toggle = () =>
+    recompile({
+      disabled_passes: off ? disabled.filter((name) => name !== row.name) : [...disabled, row.name],
+    });
+  return (
+    <div class={off ? "step off" : "step"}>
+      {row.optional ? (
+        <input
+          type="checkbox"
+          checked={!off}
+          aria-label={`Run ${row.name}`}
+          title="Turn this pass on or off"
+          onChange={toggle}
+        />
+      ) : (
+        <span class="dot" />
+      )}
+      <Link to={stepping(row.number)} current={current} title={row.summary}>
+        <span class="name clipped">{row.name}</span>
+        <span class="effect" title="Instructions">
+          {effectOf(row)}
+        </span>
+        <span class="time">
+          {row.seconds >= 1e-3 && duration(Math.round(row.seconds * 1e3) / 1e3)}
+        </span>
+      </Link>
+    </div>
+  );
+}
+
+function Decisions({ step, current }: { step: number; current?: number }) {
+  const { data } = useData<Api["DecisionPage"]>(decisionsPath());
+  const list = useRef<HTMLOListElement>(null);
+  useLayoutEffect(() => {
+    list.current?.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" });
+  }, [current, data]);
+
+  const start = data?.rows[0]?.number;
+  if (!data || start === undefined) return null;
+  const next = start + DECISIONS_PER_PAGE;
+  const page = (to: number, title: string) => (
+    <li>
+      <Link to={stepping(step, to)} class="page">
+        {title}
+      </Link>
+    </li>
+  );
+  return (
+    <ol class="decisions" aria-label="Decisions" ref={list}>
+      {start > 0 && page(start - 1, `${count(start)} earlier`)}
+      {data.rows.map(({ number, rule, why, declined, subject }) => (
+        <li key={number} class={declined ? "declined" : ""}>
+          <Link to={stepping(step, number)} current={number === current} title={why}>
+            <span class="sign">{declined ? "×" : "✓"}</span>
+            <span class="clipped">
+              {rule.replaceAll("_", " ")} <span class="mono">{subject}</span>
+            </span>
+          </Link>
+        </li>
+      ))}
+      {next < data.total && page(next, `${count(data.total - next)} more`)}
+    </ol>
+  );
+}

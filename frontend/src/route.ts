@@ -1,0 +1,89 @@
+// All that says where the user is lives in the URL, so links can be shared and Back works.
+import { signal } from "@preact/signals";
+import { withQuery } from "./api/client";
+
+export interface Route {
+  module?: string;
+  view?: string;
+  tab?: string;
+  step?: number;
+  decision?: number;
+  /** The selection: an instruction's id, which each view follows to its own step. */
+  selected?: number;
+  /** A second instruction, to ask why the two are not one kernel. */
+  other?: number;
+  /** What the graph must show. Clicking a node selects it without moving the focus. */
+  focus?: number;
+  computation?: string;
+  scope?: string[];
+  near?: boolean;
+  include?: number[];
+  toggled?: number[];
+  plain?: boolean;
+}
+
+function parse(search: string): Route {
+  const query = new URLSearchParams(search);
+  const text = (key: string) => query.get(key) ?? undefined;
+  const numbers = (key: string) => query.getAll(key).map(Number).filter(Number.isInteger);
+  return {
+    module: text("module")?.replace(/[^\w-]/g, ""),
+    view: text("view"),
+    tab: text("tab"),
+    step: numbers("step")[0],
+    decision: numbers("decision")[0],
+    selected: numbers("selected")[0],
+    other: numbers("other")[0],
+    focus: numbers("focus")[0],
+    computation: text("computation"),
+    scope: query.getAll("scope"),
+    near: query.has("near"),
+    include: numbers("include"),
+    toggled: numbers("toggled"),
+    plain: query.has("plain"),
+  };
+}
+
+export const route = signal(parse(location.search));
+
+export function hrefOf(changes: Route): string {
+  return withQuery("/", { ...route.value, ...changes });
+}
+
+export function go(changes: Route, how: "push" | "replace" = "push"): void {
+  const href = hrefOf(changes);
+  if (href === location.pathname + location.search) return;
+  history[how === "push" ? "pushState" : "replaceState"](null, "", href);
+  route.value = parse(location.search);
+}
+
+/** Changes that leave the current place altogether. */
+export function afresh(target: Route = {}): Route {
+  return { ...Object.fromEntries(Object.keys(route.value).map((key) => [key])), ...target };
+}
+
+export const NO_PLACE: Route = { computation: undefined, scope: [], include: [], toggled: [] };
+
+/** Changes that select an instruction and bring it into view. */
+export function revealing(id: number): Route {
+  return { ...NO_PLACE, selected: id, focus: id, other: undefined };
+}
+
+/** Changes that show an instruction in the graph of a step. */
+export function inGraph(id: number, step: number, decision?: number): Route {
+  return { ...revealing(id), view: undefined, tab: undefined, near: false, step, decision };
+}
+
+/** Changes that move to a step or decision, with the graph following the selection. */
+export function stepping(step: number, decision?: number): Route {
+  const { selected, other } = route.value;
+  if (decision !== undefined) {
+    return { ...NO_PLACE, step, decision, selected: undefined, focus: undefined, other: undefined };
+  }
+  return { step, decision, ...(selected !== undefined && { ...revealing(selected), other }) };
+}
+
+addEventListener("popstate", () => {
+  route.value = parse(location.search);
+});
+go({}, "replace"); // takes the token out of the address bar

@@ -1,0 +1,161 @@
+import { useState } from "preact/hooks";
+import { download } from "../api/client";
+import type { Api } from "../api/types";
+import { bytes, count, duration, number, rate } from "../format";
+import { inGraph, NO_PLACE, type Route, revealing } from "../route";
+import { attempt, lastStep } from "../store";
+import { Icon } from "../ui/Icon";
+import { Link } from "../ui/Link";
+import { Bar, Figures, Section } from "../ui/Parts";
+import { Prose } from "../ui/States";
+import { Table } from "../ui/Table";
+import { HeatMap, KernelStrip, Roofline } from "./Plots";
+
+type Time = Api["KernelTime"];
+
+const FIRST_RESULTS = 3;
+
+/** `module` is the variant whose kernels ran, which the links lead to. */
+export function Report({ report, module }: { report: Api["RunReport"]; module: string }) {
+  const { check, culprit, times, results } = report;
+  const [shown, setShown] = useState(FIRST_RESULTS);
+  const toKernel = ({ id }: Time): Route => ({ ...revealing(id), module, view: "kernels" });
+  const painted = {
+    ...NO_PLACE,
+    module,
+    view: undefined,
+    step: lastStep.value,
+    decision: undefined,
+  };
+  const longest = times.reduce((most, each) => Math.max(most, each.seconds), 0);
+
+  return (
+    <div class="scrolling sheet">
+      <header class="report">
+        <h2>
+          Ran on {report.device} <span class="muted">{report.description}</span>
+        </h2>
+        <button
+          type="button"
+          onClick={() => attempt(download(`modules/${module}/runs/${report.id}`, "results.npz"))}
+        >
+          <Icon name="download" /> Download .npz
+        </button>
+        <Figures
+          figures={{
+            Compiling: duration(report.compile_seconds),
+            "In kernels": duration(times.reduce((sum, each) => sum + each.seconds, 0)),
+            Launches: count(times.reduce((sum, each) => sum + each.calls, 0)),
+          }}
+        />
+        {check && (
+          <p class={`outcome ${check.agrees ? "added" : "removed"}`}>
+            <Icon name={check.agrees ? "check" : "warning"} /> {check.message}
+          </p>
+        )}
+        {culprit && (
+          <p class={`outcome ${culprit.id === null ? "added" : "changed"}`}>
+            <Icon name={culprit.id === null ? "check" : "warning"} />
+            <span>
+              {culprit.message}{" "}
+              {culprit.id !== null && (
+                <Link to={{ ...inGraph(culprit.id, lastStep.value), module }}>Show it</Link>
+              )}
+            </span>
+          </p>
+        )}
+        {report.notes.map((note) => (
+          <p class="muted">
+            <Prose text={note} />
+          </p>
+        ))}
+      </header>
+
+      {results.slice(0, shown).map((result, index) => (
+        <Result key={index} index={index} result={result} />
+      ))}
+      {results.length > shown && (
+        <button type="button" onClick={() => setShown(shown * 5)}>
+          Show more of the {count(results.length)} results
+        </button>
+      )}
+
+      {times.length > 0 && (
+        <Section title="Kernel times" aside={report.timing}>
+          <KernelStrip times={times} to={toKernel} />
+          <Link to={painted}>Paint these times on the graph</Link>
+          <div class="timing">
+            <div class="scrolling">
+              <Table
+                label="Kernel times"
+                rows={times}
+                sortedBy="Time"
+                columns={[
+                  {
+                    title: "Kernel",
+                    sortBy: (row) => row.name,
+                    cell: (row) => (
+                      <Link to={toKernel(row)} class="mono">
+                        {row.name}
+                      </Link>
+                    ),
+                  },
+                  {
+                    title: "Calls",
+                    numeric: true,
+                    sortBy: (row) => row.calls,
+                    cell: (row) => count(row.calls),
+                  },
+                  {
+                    title: "Bytes",
+                    numeric: true,
+                    sortBy: (row) => row.bytes,
+                    cell: (row) => bytes(row.bytes),
+                  },
+                  {
+                    title: "Bandwidth",
+                    numeric: true,
+                    sortBy: (row) => row.bytes / row.seconds,
+                    cell: (row) => (row.seconds ? rate(row.bytes / row.seconds, "B") : "–"),
+                  },
+                  {
+                    title: "Time",
+                    numeric: true,
+                    sortBy: (row) => row.seconds,
+                    cell: (row) => <Bar share={row.seconds / longest}>{duration(row.seconds)}</Bar>,
+                  },
+                ]}
+              />
+            </div>
+            {report.device !== "simulator" && <Roofline report={report} to={toKernel} />}
+          </div>
+        </Section>
+      )}
+    </div>
+  );
+}
+
+function Result({ index, result }: { index: number; result: Api["ArrayView"] }) {
+  return (
+    <Section title={`Result ${index}`} aside={<code>{result.shape}</code>}>
+      <div class="result">
+        {result.heat.length > 0 && <HeatMap result={result} />}
+        <div>
+          {result.heat.length > 0 && (
+            <Figures
+              figures={{
+                Minimum: number(result.minimum),
+                Maximum: number(result.maximum),
+                Mean: number(result.mean),
+                Deviation: number(result.deviation),
+                NaNs: result.nans ? count(result.nans) : undefined,
+                Infinities: result.infinities ? count(result.infinities) : undefined,
+              }}
+            />
+          )}
+          <pre>{result.values}</pre>
+        </div>
+      </div>
+    </Section>
+  );
+}

@@ -1,0 +1,33 @@
+import { effect, signal } from "@preact/signals";
+import type { ComponentChildren } from "preact";
+import { afresh } from "../route";
+import { IconButton } from "../ui/Icon";
+import { Link } from "../ui/Link";
+
+/** Unset until the user chooses: the page then follows the system. */
+const theme = signal(localStorage.getItem("theme"));
+
+effect(() => {
+  if (!theme.value) return;
+  document.documentElement.style.colorScheme = theme.value;
+  localStorage.setItem("theme", theme.value);
+});
+
+function switchTheme(): void {
+  const dark = theme.value
+    ? theme.value === "dark"
+    : matchMedia("(prefers-color-scheme: dark)").matches;
+  theme.value = dark ? "light" : "dark";
+}
+
+export function Header({ children }: { children?: ComponentChildren }) {
+  return (
+    <header class="header">
+      <Link to={afresh()} class="brand">
+        <img src="/icon.svg" alt="" /> hloscope
+      </Link>
+      {children ?? <span class="spacer" />}
+      <IconButton icon="theme" label="Switch between light and dark" onClick={switchTheme} />
+    </header>
+  );
+}

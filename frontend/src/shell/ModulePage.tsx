@@ -1,0 +1,135 @@
+import { useEffect } from "preact/hooks";
+import type { Api } from "../api/types";
+import { useData } from "../api/useData";
+import { CompareView } from "../compare/CompareView";
+import { KernelsView } from "../kernels/KernelsView";
+import { MemoryView } from "../memory/MemoryView";
+import { PassesView } from "../passes/PassesView";
+import { afresh, go, route } from "../route";
+import { RunView } from "../run/RunView";
+import { startRun } from "../run/running";
+import { EditView } from "../start/EditView";
+import { attempt, followPasses, modulePath, recompile, timeline } from "../store";
+import { Icon } from "../ui/Icon";
+import { Link, Tabs, tabOf } from "../ui/Link";
+import { Await, Empty, Failure, Loading } from "../ui/States";
+import { Header } from "./Header";
+import { Search } from "./Search";
+import { VariantBar } from "./VariantBar";
+
+const VIEWS = {
+  passes: "Passes",
+  kernels: "Kernels",
+  memory: "Memory",
+  compare: "Compare",
+  results: "Results",
+  edit: "Edit",
+};
+
+export function ModulePage({ id }: { id: string }) {
+  const resource = useData<Api["ModuleInfo"]>(`modules/${id}`);
+  const info = resource.data;
+  const view = tabOf(VIEWS, route.value.view);
+  useEffect(followPasses, [id]);
+  useEffect(() => {
+    document.title = info ? `${info.name} · hloscope` : "hloscope";
+    return () => {
+      document.title = "hloscope";
+    };
+  }, [info]);
+
+  if (!info) {
+    return (
+      <>
+        <Header />
+        <main class="column">
+          {resource.trouble ? (
+            <Failure trouble={resource.trouble}>
+              <Link to={afresh()}>Open another</Link>
+            </Failure>
+          ) : (
+            <Loading what="Opening" />
+          )}
+        </main>
+      </>
+    );
+  }
+
+  const { trouble } = timeline.value;
+  const run = () => {
+    go({ view: "results", tab: undefined });
+    attempt(startRun());
+  };
+  return (
+    <>
+      <Header>
+        <ModuleName info={info} />
+        <Tabs
+          label="Views"
+          class="views"
+          tabs={VIEWS}
+          current={view}
+          to={(view) => ({ view, tab: undefined, focus: route.value.selected })}
+        />
+        <Search />
+        <select
+          aria-label="Compile for"
+          title="The hardware that passes and kernels are planned for"
+          value={info.variant.target}
+          onChange={(event) => recompile({ target: event.currentTarget.value as "h100" | "cpu" })}
+        >
+          <option value="h100">For an H100</option>
+          <option value="cpu">For this CPU</option>
+        </select>
+        <button type="button" class="primary" onClick={run}>
+          <Icon name="play" /> Run
+        </button>
+      </Header>
+      <VariantBar info={info} />
+      {trouble && view !== "edit" && (
+        <Failure trouble={trouble}>
+          {!!trouble.line && <Link to={{ view: "edit" }}>Show in the editor</Link>}
+        </Failure>
+      )}
+      <View view={view} info={info} />
+    </>
+  );
+}
+
+function View({ view, info }: { view: keyof typeof VIEWS; info: Api["ModuleInfo"] }) {
+  if (view === "passes") return <PassesView info={info} />;
+  if (view === "edit") return <Source name={info.name} />;
+  if (timeline.value.trouble) return <Empty>This view needs a module that compiles.</Empty>;
+  if (view === "kernels") return <KernelsView info={info} />;
+  if (view === "memory") return <MemoryView />;
+  return view === "compare" ? <CompareView /> : <RunView />;
+}
+
+function Source({ name }: { name: string }) {
+  return (
+    <Await resource={useData<string>(modulePath("source"))} what="Loading the text">
+      {(text) => <EditView key={text} name={name} initial={text} />}
+    </Await>
+  );
+}
+
+function ModuleName({ info }: { info: Api["ModuleInfo"] }) {
+  if (info.choices.length < 2) return <span class="module mono clipped">{info.name}</span>;
+  const choose = (choice: number) => {
+    const { module: _, ...elsewhere } = afresh();
+    recompile({ choice, layouts: [], forced_fusions: [], forbidden_fusions: [] }, elsewhere);
+  };
+  return (
+    <select
+      class="module mono"
+      aria-label="Module"
+      title={`${info.name} holds ${info.choices.length} modules`}
+      value={info.variant.choice}
+      onChange={(event) => choose(Number(event.currentTarget.value))}
+    >
+      {info.choices.map((title, index) => (
+        <option value={index}>{title}</option>
+      ))}
+    </select>
+  );
+}

@@ -1,0 +1,85 @@
+// How this compilation differs from the plain one, and what that changes.
+import { useEffect, useState } from "preact/hooks";
+import type { Api, Variant } from "../api/types";
+import { useData } from "../api/useData";
+import { totalsText } from "../inspector/Summary";
+import { attempt, compiled, modulePath, recompile, variantId } from "../store";
+import { IconButton } from "../ui/Icon";
+
+const PLAIN = {
+  disabled_passes: [],
+  forbidden_fusions: [],
+  forced_fusions: [],
+  layouts: [],
+  tile_transposes: true,
+  pad_tiles: true,
+} satisfies Partial<Variant>;
+
+function layoutText({ parameter, shape_index, minor_to_major }: Api["LayoutChoice"]): string {
+  const whole = parameter === null ? "result" : `parameter ${parameter}`;
+  return `${whole}${shape_index.map((index) => `[${index}]`).join("")} as {${minor_to_major}}`;
+}
+
+/** Each choice in words, with the change that undoes it. */
+function choices(variant: Variant): [string, Partial<Variant>][] {
+  const listed = <Key extends keyof Variant, Item>(
+    key: Key,
+    items: Item[],
+    text: (item: Item) => string,
+  ) =>
+    items.map((item): [string, Partial<Variant>] => [
+      text(item),
+      { [key]: items.filter((each) => each !== item) },
+    ]);
+  const off = (key: "tile_transposes" | "pad_tiles", text: string): [string, Partial<Variant>][] =>
+    variant[key] ? [] : [[text, { [key]: true }]];
+  return [
+    ...listed("disabled_passes", variant.disabled_passes, (name) => `${name} off`),
+    ...listed("layouts", variant.layouts, layoutText),
+    ...listed("forced_fusions", variant.forced_fusions, ([a, b]) => `${a} → ${b} forced`),
+    ...listed("forbidden_fusions", variant.forbidden_fusions, ([a, b]) => `${a} → ${b} forbidden`),
+    ...off("tile_transposes", "no tiling"),
+    ...off("pad_tiles", "no padding"),
+  ];
+}
+
+export function VariantBar({ info }: { info: Api["ModuleInfo"] }) {
+  const made = choices(info.variant);
+  if (!made.length) return null;
+  return (
+    <section class="variant" aria-label="Changes">
+      <strong>Trying</strong>
+      {made.map(([text, undo]) => (
+        <span class="chip">
+          {text}
+          <IconButton icon="close" label={`Undo: ${text}`} onClick={() => recompile(undo)} />
+        </span>
+      ))}
+      <span class="spacer" />
+      {compiled.value && <Effect key={info.id} id={info.id} />}
+      <button type="button" class="quiet" onClick={() => recompile(PLAIN)}>
+        Reset
+      </button>
+    </section>
+  );
+}
+
+function Effect({ id }: { id: string }) {
+  const [plain, setPlain] = useState<string>();
+  useEffect(() => attempt(variantId(PLAIN, id).then(setPlain)), [id]);
+  const before = useData<Api["Summary"]>(plain && `modules/${plain}/summary`).data;
+  const after = useData<Api["Summary"]>(modulePath("summary")).data;
+  if (!(before && after)) return null;
+  const old = totalsText(before.totals);
+  const changed = Object.entries(totalsText(after.totals)).filter(([key, now]) => old[key] !== now);
+  if (!changed.length) return <span class="muted">The totals stay the same</span>;
+  return (
+    <>
+      {changed.map(([key, now]) => (
+        <span class="change">
+          <span class="muted">{key}</span> {old[key]} → <strong>{now}</strong>
+        </span>
+      ))}
+    </>
+  );
+}

@@ -1,0 +1,48 @@
+// Turns what the user drops or picks into one upload.
+import { fetchData, withQuery } from "../api/client";
+import type { Api } from "../api/types";
+
+export function upload(name: string, body: Blob | string): Promise<Api["ModuleInfo"]> {
+  return fetchData(withQuery("modules", { name }), { method: "POST", body });
+}
+
+/** Several files go as one tar archive. */
+export function uploadFiles(files: File[], folder?: string): Promise<Api["ModuleInfo"]> {
+  const [first] = files;
+  if (first && files.length === 1) return upload(first.name, first);
+  const parts = files.flatMap((file) => {
+    const name = new Blob([file.name, "\0"]);
+    return [...tarEntry("././@LongLink", "L", name), ...tarEntry("file", "0", file)];
+  });
+  return upload(folder ?? `${files.length} files`, new Blob([...parts, new Uint8Array(1024)]));
+}
+
+/** A GNU tar header, the content and its padding. An "L" entry holds the next one's name. */
+function tarEntry(name: string, type: "L" | "0", content: Blob): BlobPart[] {
+  const header = new Uint8Array(512);
+  const write = (at: number, text: string) => header.set(new TextEncoder().encode(text), at);
+  write(0, name);
+  write(124, content.size.toString(8).padStart(11, "0"));
+  write(148, `        ${type}`); // the checksum counts itself as spaces
+  write(257, "ustar  ");
+  const checksum = header.reduce((sum, byte) => sum + byte, 0);
+  write(148, `${checksum.toString(8).padStart(6, "0")}\0`);
+  return [header, content, new Uint8Array((512 - (content.size % 512)) % 512)];
+}
+
+export async function droppedFiles(transfer: DataTransfer): Promise<[File[], string?]> {
+  const entries = [...transfer.items].flatMap((item) => item.webkitGetAsEntry() ?? []);
+  const folder = entries.find((entry) => entry.isDirectory);
+  if (!folder) return [[...transfer.files]];
+  const files: File[] = [];
+  for (const entry of entries) {
+    if (entry.isFile) {
+      files.push(await new Promise((ok, fail) => (entry as FileSystemFileEntry).file(ok, fail)));
+      continue;
+    }
+    const reader = (entry as FileSystemDirectoryEntry).createReader();
+    const read = () => new Promise<FileSystemEntry[]>((ok, fail) => reader.readEntries(ok, fail));
+    for (let batch = await read(); batch.length; batch = await read()) entries.push(...batch);
+  }
+  return [files, folder.name];
+}

@@ -1,0 +1,87 @@
+import type { ComponentChildren } from "preact";
+import { useState } from "preact/hooks";
+import { count } from "../format";
+
+export interface Column<Row> {
+  title: string;
+  cell: (row: Row) => ComponentChildren;
+  /** Makes the column sortable. Numbers sort largest first. */
+  sortBy?: (row: Row) => number | string;
+  numeric?: boolean;
+}
+
+interface Props<Row> {
+  label: string;
+  columns: (Column<Row> | false | undefined)[];
+  rows: Row[];
+  sortedBy?: string;
+  isSelected?: (row: Row) => boolean;
+  onSelect?: (row: Row) => void;
+}
+
+const PAGE = 200;
+
+function sorted<Row>(rows: Row[], key: Column<Row>["sortBy"], reversed: boolean): Row[] {
+  if (!key) return rows;
+  const ordered = rows.toSorted((one, other) => {
+    const [a, b] = [key(one), key(other)];
+    if (typeof a === "number" && typeof b === "number") return b - a;
+    return String(a).localeCompare(String(b), "en", { numeric: true });
+  });
+  return reversed ? ordered.reverse() : ordered;
+}
+
+export function Table<Row>({ label, rows, sortedBy, isSelected, onSelect, ...props }: Props<Row>) {
+  const columns = props.columns.filter((column) => !!column);
+  const [order, setOrder] = useState({ title: sortedBy, reversed: false });
+  const [limit, setLimit] = useState(PAGE);
+  const key = columns.find((column) => column.title === order.title)?.sortBy;
+  const shown = sorted(rows, key, order.reversed).filter(
+    (row, index) => index < limit || isSelected?.(row),
+  );
+
+  const heading = ({ title, sortBy, numeric }: Column<Row>) => {
+    const active = title === order.title;
+    const descending = !!numeric !== order.reversed;
+    const sort = () => setOrder({ title, reversed: active && !order.reversed });
+    return (
+      <th
+        class={numeric ? "numeric" : ""}
+        aria-sort={active ? (descending ? "descending" : "ascending") : undefined}
+      >
+        {sortBy ? (
+          <button type="button" onClick={sort}>
+            {title}
+            {active && (descending ? " ↓" : " ↑")}
+          </button>
+        ) : (
+          title
+        )}
+      </th>
+    );
+  };
+
+  return (
+    <>
+      <table aria-label={label} class={onSelect ? "selectable" : ""}>
+        <thead>
+          <tr>{columns.map(heading)}</tr>
+        </thead>
+        <tbody>
+          {shown.map((row) => (
+            <tr aria-current={isSelected?.(row) || undefined} onClick={() => onSelect?.(row)}>
+              {columns.map((column) => (
+                <td class={column.numeric ? "numeric" : ""}>{column.cell(row)}</td>
+              ))}
+            </tr>
+          ))}
+        </tbody>
+      </table>
+      {rows.length > limit && (
+        <button type="button" class="quiet more" onClick={() => setLimit(limit * 3)}>
+          Show more of {count(rows.length)}
+        </button>
+      )}
+    </>
+  );
+}
