@@ -8,6 +8,7 @@ Times are CPU seconds. Passes are linear where the last column stays level.
 import argparse
 import time
 from collections.abc import Callable
+from itertools import pairwise
 from pathlib import Path
 
 import hloscope
@@ -56,7 +57,7 @@ def wide_loop(size: int) -> str:
 def report(name: str, module: Module) -> None:
     size = sum(map(len, module.computations.values()))
     marks = [time.process_time() for _ in run_passes(module, Context(H100))]
-    seconds = [after - before for before, after in zip(marks, marks[1:], strict=False)]
+    seconds = [after - before for before, after in pairwise(marks)]
     each = "".join(f"{part:8.2f}" for part in seconds)
     print(f"{name[:24]:24}{size:8}{each}{sum(seconds):8.2f}{1e6 * sum(seconds) / size:8.0f}")
 

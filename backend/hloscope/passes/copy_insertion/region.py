@@ -130,11 +130,7 @@ class RegionCopies:
         writer, value, last = claim.writer, claim.value, rivals[-1]
         updates = f"{writer} updates {self._name(value)} in place"
         if self._is_read_only(value):
-            kind = self._read_only_kind(value)
-            donate = "Donate it through input_output_alias, so that it may be overwritten."
-            remedy = (
-                donate if kind == "a parameter" else "Pass in an array that may be overwritten."
-            )
+            kind, remedy = self._read_only_kind(value)
             return Reason("update_of_read_only", f"{updates}, but it is {kind}", remedy)
         if value in self.live_out:
             why = f"{updates}, but its old value is also a result of {self.computation.name}"
@@ -171,12 +167,12 @@ class RegionCopies:
             origin, name = origins.get(value, value), self._name(value)
             needs = f"{self._result_name(index)} needs memory of its own, but {name}"
             if self._is_read_only(origin):
-                why = f"{needs} is {self._read_only_kind(origin)}"
+                why = f"{needs} is {self._read_only_kind(origin)[0]}"
                 reasons[index] = Reason("result_is_read_only", why, "Do not return it unchanged.")
             elif (other := owner.setdefault(origin, index)) == index:
                 continue
             elif origin in self.writable:
-                why = f"{needs} lies in that of {self._result_name(other)}"
+                why = f"{needs} lies where {self._result_name(other)} goes"
                 reasons[index] = Reason("result_moves", why, "Keep each array in its own position.")
             else:
                 why = f"{needs} is already {self._result_name(other)}"
@@ -299,12 +295,15 @@ class RegionCopies:
         given = self.computation[value.instruction].opcode in ("parameter", "constant")
         return given and value not in self.writable
 
-    def _read_only_kind(self, value: Value) -> str:
+    def _read_only_kind(self, value: Value) -> tuple[str, str]:
+        """What it is, and how it could become writable."""
+        caller = self.region.caller
         if self.computation[value.instruction].opcode == "constant":
-            return "a constant"
-        if self.region.caller is None:
-            return "a parameter"
-        return f"only lent to {self.computation.name} by {self.region.caller}"
+            return "a constant", "Nothing removes it: the next run needs the constant again."
+        if caller is None:
+            return "a parameter", "Donate it through input_output_alias, so that it can be reused."
+        lent = f"only lent to {self.computation.name} by {caller}"
+        return lent, f"Give {caller} an array that nothing else needs afterwards."
 
     def _name(self, value: Value) -> str:
         return describe_leaf(self.computation[value.instruction].name, value.shape_index)

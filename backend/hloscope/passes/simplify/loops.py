@@ -3,17 +3,17 @@
 from collections.abc import Hashable
 
 from hloscope.analysis.effects import is_effectful
-from hloscope.analysis.loops import trip_count
 from hloscope.ir import Computation, Instruction, tuple_shape
 from hloscope.ir.traversal import post_order
 from hloscope.passes import editing
 from hloscope.passes.rewriter import Rewriter
 from hloscope.passes.simplify.rules import known
+from hloscope.passes.simplify.unrolling import unroll
 
 
 def simplify_loop(rewriter: Rewriter, outer: Computation, loop: Instruction) -> bool:
     """Whether anything changed."""
-    if _unroll_short(rewriter, outer, loop):
+    if unroll(rewriter, outer, loop):
         return True
     condition, body = (rewriter.module.computations[name] for name in loop.callees)
     if not (loop.shape.is_tuple and body.root.opcode == "tuple" and not body.user_count(body.root)):
@@ -27,20 +27,6 @@ def simplify_loop(rewriter: Rewriter, outer: Computation, loop: Instruction) -> 
     state.merge_counters()
     state.remove_dead()
     return len(rewriter.decisions) > before
-
-
-def _unroll_short(rewriter: Rewriter, outer: Computation, loop: Instruction) -> bool:
-    module = rewriter.module
-    trips = trip_count(module, outer, loop)
-    if trips not in (0, 1) or outer.has_control_edges(loop) or is_effectful(module, loop):
-        return False
-    (result,), body = outer.operands(loop), module.computations[loop.attrs["body"]]
-    if trips:
-        given = {body.parameters[0].id: result}
-        result = editing.copy_into(rewriter, outer, body, given)[body.root_id]
-    editing.replace(rewriter, outer, loop, result)
-    rewriter.record("short_loop", f"{loop} runs {'once' if trips else 'never'}", loop)
-    return True
 
 
 class _State:
