@@ -104,6 +104,12 @@ class KernelBuilder(Function, ABC):
         """The pointer for one access. The simulator checks it here."""
         return self.step(buffer.pointer, buffer.type, offset)
 
+    def atomic_add(self, pointer: Value, value: Value) -> None:
+        op = "fadd" if value.is_float else "add"
+        for n in range(value.lanes):
+            operands = f"{self.step(pointer, value.type, n)}, {value[n]}"
+            self.emit(value.type, 1, f'atomicrmw {op} {operands} syncscope("device") monotonic')
+
     def to_bfloat(self, x: Value) -> Value:
         """The bits of a float rounded to bfloat16, ties to even."""
         bits = x.as_bits()

@@ -53,7 +53,8 @@ class FusedEmitter:
         return self.k.holds(Bound(point(position), extent) for position, extent in bounds)
 
     def reducer(self, op: Instruction) -> Reducer:
-        return Reducer(self.k, self.region.accesses.module.computations[op.attrs["to_apply"]])
+        module = self.region.accesses.module
+        return Reducer(self.k, module, module.computations[op.attrs["to_apply"]])
 
     def _run(self, first: Generating) -> Any:
         cache = self.k.cache

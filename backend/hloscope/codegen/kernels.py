@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Literal
 
 from hloscope.analysis.control_flow import regions
+from hloscope.analysis.loops import trip_count
 from hloscope.codegen import llvm
 from hloscope.codegen.builder import Argument, Code, KernelBuilder
 from hloscope.codegen.emitters.blas import emit_blas
@@ -13,6 +14,7 @@ from hloscope.codegen.emitters.loop import emit_loop, emit_update
 from hloscope.codegen.emitters.reduction import emit_reduction
 from hloscope.codegen.emitters.sort import Sorter
 from hloscope.codegen.emitters.transpose import emit_transpose
+from hloscope.codegen.emitters.whiles import emit_while
 from hloscope.codegen.fused import FusedEmitter
 from hloscope.codegen.scalar.storage import storage_type
 from hloscope.codegen.targets import libdevice
@@ -35,8 +37,10 @@ from hloscope.planning.plans import (
     SortPlan,
     TransposePlan,
     UpdatePlan,
+    WhilePlan,
 )
 from hloscope.planning.region import Accesses, Region
+from hloscope.planning.whiles import plan_while
 
 Target = Literal["gpu", "simulator", "cpu"]
 
@@ -79,12 +83,13 @@ class Work:
         return k.finish()
 
     def _emit(self, k: KernelBuilder) -> None:
-        plan, attrs = self.plan, self.instruction.attrs
+        plan, module, op = self.plan, self.module, self.instruction
         if isinstance(plan, GemmPlan):
             return emit_blas(plan, k, self.shapes[0].dtype)
         if isinstance(plan, SortPlan):
-            comparator = self.module.computations[attrs["to_apply"]]
-            return Sorter(plan, k, comparator, attrs["dimensions"][0], self.shapes).emit()
+            return Sorter(plan, k, module, op, self.shapes).emit()
+        if isinstance(plan, WhilePlan):
+            return emit_while(plan, k, module, module.computations[op.attrs["body"]])
         assert self.region
         fused = FusedEmitter(k, self.region, dict(zip(self.inputs, k.buffers, strict=False)))
         outputs = k.buffers[len(self.inputs) :]
@@ -160,25 +165,33 @@ class Kernel:
 
 def kernels_of(compilation: Compilation) -> list[Kernel]:
     """In the order of the schedule, callers before the loops and branches that they call."""
-    module, buffers = compilation.module, compilation.buffers
+    module, buffers, context = compilation.module, compilation.buffers, compilation.context
     fingerprints = computation_fingerprints(module)
-    works: dict[str, Work] = {}
-    kernels = []
-    for computation, *_ in regions(module):
-        for op in computation.instructions:
-            if op.opcode not in KERNEL_OPS or not all(x.is_array for _, x in op.shape.leaves()):
+    works: dict[str, Work | None] = {}
+    kernels, absorbed = [], set[int]()
+    for computation, _, caller, _ in regions(module):
+        for op in () if caller and caller.id in absorbed else computation.instructions:
+            if op.opcode not in (*KERNEL_OPS, "while"):
                 continue
-            places = [(id, ()) for id in op.operands] + [(op.id, at) for at, _ in op.shape.leaves()]
-            shapes = tuple(computation[id].shape.at(at) for id, at in places)
-            slices = tuple(buffers.slice(*place) for place in places)
-            arguments = _arguments(shapes, slices, len(op.operands))
-            attrs = {key: value for key, value in op.attrs.items() if value not in op.callees}
+            leaves = [
+                (each.id, at, leaf)
+                for each in (*computation.operands(op), op)
+                for at, leaf in each.shape.leaves()
+            ]
+            shapes = tuple(leaf for _, _, leaf in leaves)
+            if not all(shape.is_array for shape in shapes):
+                continue
+            slices = tuple(buffers.slice(id, at) for id, at, _ in leaves)
+            arguments = _arguments(shapes, slices, sum(id != op.id for id, _, _ in leaves))
+            attrs = sorted(item for item in op.attrs.items() if item[1] not in op.callees)
             callees = [fingerprints[name] for name in op.callees]
-            tiles = compilation.context.tiles
-            key = digest(op.opcode, sorted(attrs.items()), callees, shapes, arguments, tiles)
+            trips = op.opcode == "while" and trip_count(module, computation, op)
+            key = digest(op.opcode, attrs, callees, trips, shapes, arguments, context.tiles)
             if key not in works:
                 works[key] = _plan(key, compilation, computation, op, shapes, arguments)
-            kernels.append(Kernel(op, computation, slices, works[key]))
+            if work := works[key]:
+                kernels.append(Kernel(op, computation, slices, work))
+                absorbed.add(op.id)
     return kernels
 
 
@@ -206,7 +219,8 @@ def _plan(
     op: Instruction,
     shapes: tuple[Shape, ...],
     arguments: tuple[Argument, ...],
-) -> Work:
+) -> Work | None:
+    """None for a loop that needs the kernels of its body."""
     module, hardware = compilation.module, compilation.context.hardware
     region, inputs = None, op.operands
     if op.opcode == "fusion":
@@ -215,8 +229,10 @@ def _plan(
     elif op.opcode == "copy":
         region = Region(Accesses(module, computation), {op.id}, (op,))
     if region:
-        planned: Planned = plan_region(region, hardware, compilation.context.tiles)
+        planned: Planned | None = plan_region(region, hardware, compilation.context.tiles)
+    elif op.opcode == "while":
+        planned = plan_while(module, computation, op, hardware)
     else:
         planner = plan_gemm if op.opcode == "dot" else plan_sort
         planned = planner(op, shapes[: len(inputs)], hardware)
-    return Work(key, module, hardware, op, region, inputs, shapes, arguments, *planned)
+    return planned and Work(key, module, hardware, op, region, inputs, shapes, arguments, *planned)

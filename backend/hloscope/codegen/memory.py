@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from hloscope.codegen.builder import Buffer, KernelBuilder
 from hloscope.codegen.function import Cell, bytes_of
 from hloscope.codegen.values import Value, join, mangled
-from hloscope.indexing.expr import Expr, lane
+from hloscope.indexing.expr import LANE, Expr, has_lookup, lane
 from hloscope.indexing.maps import Bound
 
 _WIDEST = 16  # bytes in one access of a GPU thread
@@ -22,8 +22,16 @@ def run_start(address: Expr) -> Expr | None:
     return start if varying.terms and varying is lane(address.lanes) else None
 
 
+def _mirror(address: Expr) -> dict[str, Expr] | None:
+    """The substitution that turns a vector round, if it runs backwards through memory."""
+    lanes = address.lanes
+    return {LANE: lanes - 1 - lane(lanes)} if lanes > 1 and run_start(address * -1) else None
+
+
 def load(k: KernelBuilder, buffer: Buffer, address: Expr) -> Value:
     lanes = address.lanes
+    if mirror := _mirror(address):
+        return load(k, buffer, address.substitute(mirror)).pick(range(lanes)[::-1])
     start = address if lanes == 1 else run_start(address)
     if start is None:
         return _gather(k, buffer, address)
@@ -94,6 +102,10 @@ def store(
     k: KernelBuilder, buffer: Buffer, address: Expr, value: Value, when: Sequence[Bound] = ()
 ) -> None:
     """Write the lanes of `value` for which all of `when` hold. Those must lie in the buffer."""
+    mirror = _mirror(address)
+    if mirror and not any(has_lookup(position) for position, _ in when):
+        address, value = address.substitute(mirror), value.pick(range(address.lanes)[::-1])
+        when = [Bound(position.substitute(mirror), extent) for position, extent in when]
     mask = k.holds(when)
     lanes = max(address.lanes, value.lanes, mask.lanes if mask else 1)
     start = address if lanes == 1 else run_start(address)
@@ -139,9 +151,12 @@ def for_each_lane(
 
 
 def atomic_add(k: KernelBuilder, buffer: Buffer, address: Expr, value: Value) -> None:
-    pointer = _pointer(k, buffer, address, 1, writes=True)
-    op = "fadd" if value.is_float else "add"
-    k.emit(value.type, 1, f'atomicrmw {op} {pointer}, {value} syncscope("device") monotonic')
+    """To one element, or to a run of neighbours."""
+    start = run_start(address) or address
+    piece = _piece(k, buffer, start, address.lanes)
+    for n in range(0, address.lanes, piece):
+        pointer = _pointer(k, buffer, start + n, piece, writes=True)
+        k.atomic_add(pointer, value.pick(range(n, n + piece)))
 
 
 def atomic_update(

@@ -188,6 +188,14 @@ def variables_of(parts: Iterable[Expr | Atom]) -> frozenset[str]:
     return frozenset[str]().union(*[part.variables for part in parts])
 
 
+def has_lookup(expr: Expr) -> bool:
+    """Whether `expr` depends on the contents of an array."""
+    return any(
+        isinstance(atom, Lookup) or (isinstance(atom, Digit) and has_lookup(atom.base))
+        for atom, _ in expr.terms
+    )
+
+
 def constant(value: int) -> Expr:
     return _intern((), value)
 

@@ -9,6 +9,8 @@ from hloscope.ir.shapes import Shape
 
 Attrs = Mapping[str, Any]
 
+_CALLEE_KEYS = frozenset(CALLEE_ATTRIBUTES)
+
 
 class Instruction(NamedTuple):
     """An immutable record, which snapshots of a module share.
@@ -30,7 +32,7 @@ class Instruction(NamedTuple):
     def callees(self) -> tuple[str, ...]:
         """The computations that this calls; a conditional's are in branch order."""
         names: tuple[str, ...] = ()
-        if self.attrs:
+        if not _CALLEE_KEYS.isdisjoint(self.attrs):
             for key in CALLEE_ATTRIBUTES:
                 if value := self.attrs.get(key):
                     names += (value,) if isinstance(value, str) else value

@@ -14,7 +14,8 @@ from hloscope.passes.editing import builder, remove_unused, replace
 from hloscope.passes.fusion.graph import is_fusible
 from hloscope.passes.rewriter import Rewriter
 from hloscope.planning.plans import ceil_div
-from hloscope.planning.reductions import SHORT, space_of
+from hloscope.planning.reductions import SHORT
+from hloscope.planning.spaces import space_of
 
 _MOST_CONCATENATED = 64
 _IDENTITIES = {"add": -0.0, "multiply": 1, "xor": 0}
@@ -65,7 +66,8 @@ def _hoist_init(
     """Threads can share a reduction only if each may start from the initial value."""
     opcode = combining_op(rewriter.module.computations[op.attrs["to_apply"]])
     x, init = computation.operands(op)[:2]
-    if opcode not in _IDENTITIES or space_of(op, x.shape).reduced <= SHORT:
+    space = space_of(op, x.shape)
+    if opcode not in _IDENTITIES or not space or space.reduced <= SHORT:
         return None
     build = builder(rewriter, computation, op)
     identity = build.constant(_IDENTITIES[opcode], op.shape.dtype)
@@ -78,7 +80,9 @@ def _hoist_init(
 
 def _pieces(op: Instruction, x: Shape, hardware: Hardware) -> tuple[int, str]:
     """Into how many parts the reduced elements should be cut, and why."""
-    kept, reduced, inner = space_of(op, x)
+    if not (space := space_of(op, x)):
+        return 1, ""
+    kept, reduced, inner = space[:3]
     strip = min(inner, ceil_div(_STRIP_BYTES, x.dtype.itemsize))
     blocks, block_bytes = kept // max(strip, 1), reduced * strip * x.dtype.itemsize
     if not hardware.is_gpu and inner > 8 * strip and reduced > 4 * _CPU_STREAMS and x.nbytes >> 20:

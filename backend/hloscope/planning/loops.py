@@ -6,7 +6,7 @@ from typing import Literal
 
 from hloscope.analysis.reducers import combining_op
 from hloscope.hardware import Hardware
-from hloscope.indexing.expr import Expr
+from hloscope.indexing.expr import Expr, lane, variable
 from hloscope.indexing.linear import address
 from hloscope.indexing.maps import Access, destination, updates_of
 from hloscope.ir import Instruction
@@ -25,7 +25,7 @@ from hloscope.planning.region import (
 
 IN_PLACE = ("dynamic-update-slice", "scatter")
 
-_GPU_THREADS = 128
+GPU_THREADS = 128
 _CPU_TASK = 4096  # elements
 # Few enough updates that one GPU thread can apply them in order at little cost.
 _FEW_UPDATES = 2048
@@ -55,7 +55,7 @@ def _deal_out(
         inner = max((region.accesses.access(each).loop.high for each in walk.computed), default=0)
         if inner and (size < hw.cores * 2048 * width or _folds_runs(region, walk)):
             width = 1
-        columns, threads, span = size, _GPU_THREADS, _GPU_THREADS
+        columns, threads, span = size, GPU_THREADS, GPU_THREADS
     else:
         # A vector stays within a row, so that no address in it needs a division.
         columns = min((s for s in steps if s >= 4 and size % s == 0), default=size)
@@ -123,6 +123,14 @@ def _order(
     return "parallel" if combiner == "" else "atomic"
 
 
+def _takes_vectors(goes_to: Expr, position: Expr, width: int) -> bool:
+    """Whether each thread's updates are aligned neighbours. If not, a warp's had better be."""
+    at = goes_to.substitute(
+        {"i": variable("vector", (position.high + 1) // width) * width + lane(width)}
+    )
+    return (at - lane(width)).lanes == 1 and (at - lane(width)).alignment % width == 0
+
+
 def plan_update(region: Region, op: Instruction, hardware: Hardware) -> Planned:
     targets, updates = updates_of(op, region.operands(op))
     if any(target.id in region.members for target in targets):
@@ -139,6 +147,8 @@ def plan_update(region: Region, op: Instruction, hardware: Hardware) -> Planned:
     loop = _deal_out(region, walk, size, itemsizes, steps, hardware)
     order = _order(region, op, size, hardware)
     fields = asdict(loop)
+    if order == "atomic" and not _takes_vectors(goes_to, position, loop.width):
+        fields |= {"width": 1, "blocks": ceil_div(size, loop.span)}
     if order == "serial":
         fields |= {"blocks": 1, "threads": 1}
     overwritten = [each for each in walk.loaded if any(each[0] == x.id for x in targets)]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple
 
 from hloscope.analysis.gemm import Gemm
+from hloscope.indexing.expr import Expr
 from hloscope.planning.region import Element
 
 WARP = 32
@@ -78,6 +79,23 @@ class UpdatePlan(LoopPlan):
         return f"{self.rows * self.columns:,} {self.order} updates in place"
 
 
+@dataclass(frozen=True, kw_only=True)
+class WhilePlan(LoopPlan):
+    """Each thread takes its elements through all `trips` of a loop."""
+
+    emitter: ClassVar[str] = "pointwise-loop"
+
+    trips: int
+
+    @property
+    def launches(self) -> list[tuple[int, ...]]:
+        """One for the arrays of the state, then one for its scalars."""
+        return [(0,), (1,)]
+
+    def describe(self) -> str:
+        return f"{self.trips:,} iterations in registers, for each of {self.columns:,} elements"
+
+
 class Tiles(NamedTuple):
     """Switches that let users see what tiles and their padding are worth."""
 
@@ -139,9 +157,10 @@ class ReducePlan(Plan):
     kept: int
     reduced: int
     team: int
-    unroll: int  # steps of a sweep that are emitted side by side
+    unroll: int = 1  # steps of a sweep that are emitted side by side
     stages: tuple[tuple[Element, ...], ...]
     outputs: tuple[Element, ...]
+    scans: tuple[Element, ...]  # running reductions, made in the sweep that writes the outputs
     # Elements that later sweeps take from shared memory, each with the stage that puts it there.
     stashed: tuple[tuple[Element, int], ...] = ()
 
@@ -155,6 +174,12 @@ class ReducePlan(Plan):
         """Of one sweep."""
         raise NotImplementedError
 
+    def _work(self) -> str:
+        times = {0: "", 1: "reduced", 2: "reduced twice"}.get(len(self.stages))
+        verbs = [f"reduced {len(self.stages)} times" if times is None else times]
+        done = " and ".join(filter(None, verbs + ["scanned"] * bool(self.scans)))
+        return f"each {done} by {self.team} thread{'s' * (self.team > 1)}"
+
 
 @dataclass(frozen=True, kw_only=True)
 class RowPlan(ReducePlan):
@@ -162,18 +187,17 @@ class RowPlan(ReducePlan):
 
     emitter: ClassVar[str] = "row-reduction"
 
-    # Rows that start off a vector boundary are swept from the boundary before.
-    realigned: bool = False
+    # Where rows start off a vector boundary: their addresses. They are swept from the one before.
+    start: Expr | None = None
 
     @property
     def steps(self) -> int:
-        return ceil_div(self.reduced + self.realigned * (self.width - 1), self.team * self.width)
+        return ceil_div(
+            self.reduced + (self.width - 1 if self.start else 0), self.team * self.width
+        )
 
     def describe(self) -> str:
-        return (
-            f"{self.kept:,} rows of {self.reduced:,}, each reduced by {self.team} threads"
-            f" in {len(self.stages)} stage{'s' * (len(self.stages) != 1)}"
-        )
+        return f"{self.kept:,} rows of {self.reduced:,}, {self._work()}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -191,7 +215,7 @@ class ColumnPlan(ReducePlan):
     def describe(self) -> str:
         return (
             f"{self.kept:,} columns of {self.reduced:,}, in strips of {self.teams * self.width},"
-            f" each reduced by {self.team} threads"
+            f" {self._work()}"
         )
 
 

@@ -1,111 +1,65 @@
 """Plans for kernels in which threads reduce rows or columns together.
 
-The largest reduce sets the kernel's space: a kept position `k` and a reduced position `r`. Each
-output has one element for every `k`, or one for every pair. A reduce that is wanted at an index
-which follows from `k` alone is worked out by the team, once, and then serves every `r`. That is how
-a softmax or a norm becomes one kernel.
+The largest reduce or scan sets the kernel's space: a kept position `k` and a reduced position `r`.
+Each output has one element for every `k`, or one for every pair. A reduce that is wanted at an
+index which follows from `k` alone is worked out by the team, once, and then serves every `r`. That
+is how a softmax or a norm becomes one kernel.
 """
 
-import math
 from dataclasses import replace
-from functools import lru_cache
-from typing import NamedTuple
 
 from hloscope.hardware import Hardware
-from hloscope.indexing.expr import Expr, variable, variables_of
-from hloscope.indexing.linear import address, spread
-from hloscope.indexing.maps import reduced_axes, reduction_input
-from hloscope.ir import Instruction, Shape
+from hloscope.indexing.expr import Expr, has_lookup, variables_of
+from hloscope.indexing.linear import address
+from hloscope.indexing.maps import reduction_input
 from hloscope.ir.traversal import post_order
 from hloscope.planning.cost import TRANSCENDENTAL, Planned, Sweep, estimate, weight
 from hloscope.planning.loops import streamed_itemsizes, vector_width
-from hloscope.planning.plans import (
-    WARP,
-    ColumnPlan,
-    ReducePlan,
-    RowPlan,
-    ceil_div,
-    power_of_two_above,
-)
+from hloscope.planning.plans import WARP, ColumnPlan, ReducePlan, ceil_div
 from hloscope.planning.region import Element, Region, Unplannable, Walk
+from hloscope.planning.spaces import Space, space_of
+from hloscope.planning.teams import Demand, plan_teams
 
 SHORT = 16  # a thread reduces this many elements faster alone
 MAX_REDUCTIONS = 16
-_REGISTER_FILE = 65536
 
-
-class Space(NamedTuple):
-    """A reduce's operand, seen in memory order. Where `inner` is 1, rows are reduced."""
-
-    kept: int
-    reduced: int
-    inner: int  # how many kept elements lie side by side
-
-    @property
-    def k(self) -> Expr:
-        return variable("k", self.kept)
-
-    @property
-    def r(self) -> Expr:
-        return variable("r", self.reduced)
-
-
-def space_of(reduce: Instruction, x: Shape) -> Space:
-    kept, reduced = reduced_axes(reduce, x)
-    inner = 1
-    for axis in x.layout.minor_to_major:
-        if axis in reduced and x.dims[axis] > 1:
-            break
-        inner *= x.dims[axis]
-    return Space(math.prod(x.dims[a] for a in kept), math.prod(x.dims[a] for a in reduced), inner)
-
-
-@lru_cache(maxsize=1024)
-def _full_position(x: Shape, kept: tuple[int, ...], reduced: tuple[int, ...], space: Space) -> Expr:
-    """Where in an array laid out like `x` the pair (k, r) lies."""
-    coordinates = spread(space.k, kept, x.dims) | spread(space.r, reduced, x.dims)
-    return address(tuple(coordinates[axis] for axis in range(x.rank)), x)
+Stages = tuple[tuple[Element, ...], ...]
 
 
 def plan_reduction(region: Region, hardware: Hardware) -> Planned | None:
-    """A plan around the region's largest reduce, or None where threads do better alone."""
+    """A plan around the region's largest reduce or scan, or None where threads do better alone."""
     spaces = {
-        each.id: space_of(each, region[each.operands[0]].shape)
-        for each in region.instructions
-        if each.opcode == "reduce" and region.accesses.init_can_repeat(each)
+        op.id: space
+        for op in region.instructions
+        if op.opcode in ("reduce", "reduce-window")
+        and (space := space_of(op, region[op.operands[0]].shape))
+        and space.reduced > 1
+        and region.accesses.init_can_repeat(op)
     }
     sizes = {root.shape.size for root in region.roots}
-    fitting = [
-        (space.kept * space.reduced, space, region[region[id].operands[0]].shape.dims, id)
-        for id, space in spaces.items()
-        if space.reduced > 1 and space.kept and sizes <= {space.kept, space.kept * space.reduced}
-    ]
+    fitting = [space for space in spaces.values() if sizes <= {space.kept, space.size}]
     if not fitting:
         return None
-    hero = region[max(fitting)[-1]]
-    space, x = spaces[hero.id], region[hero.operands[0]].shape
+    space = max(fitting, key=lambda each: (each.size, each.kept, each.position.text))
     if space.reduced <= SHORT and sizes == {space.kept}:
         return None
-
-    kept, reduced = reduced_axes(hero, x)
-    full = _full_position(x, tuple(kept), tuple(reduced), space)
     outputs = tuple(
-        region.accesses.element_at(root, space.k if root.shape.size == space.kept else full)
+        region.accesses.element_at(
+            root, space.k if root.shape.size == space.kept else space.position
+        )
         for root in region.roots
     )
-    by_team = {id for id, each in spaces.items() if each.reduced == space.reduced}
-    stages, sweeps = _stages(region, outputs, by_team, space)
-    if not stages:
+    stages, scans, sweeps = _stages(region, outputs, spaces, space)
+    if not stages and not scans:
         return None
-    walk = _joined(sweeps)
 
+    walk, carried = _joined(sweeps), _carried(region, sweeps, hardware)
     written = [root.shape.dtype.itemsize for root in region.roots if root.shape.size > space.kept]
-    streams = streamed_itemsizes(region, walk, x.size)
-    shape = _Shape(
-        space, vector_width(streams + written or [4], hardware), streams, stages, outputs
-    )
-    carried = _carried(region, sweeps, hardware)
-    plan = (_rows if space.inner == 1 else _columns)(shape, bool(carried), hardware)
+    streams = streamed_itemsizes(region, walk, space.size)
+    width = vector_width(streams + written or [4], hardware)
+    work = {"stages": stages, "outputs": outputs, "scans": scans}
+    demand = Demand(space, width, streams, _row_start(region, walk, space), bool(carried), work)
+    plan = plan_teams(demand, hardware)
     plan, rereads = replace(plan, shared_bytes=_exchange_bytes(region, plan)), 0
     if plan.shared_bytes > hardware.shared_bytes:
         raise Unplannable("its partial results would not fit in shared memory")
@@ -113,11 +67,21 @@ def plan_reduction(region: Region, hardware: Hardware) -> Planned | None:
         plan, rereads = _stash(region, plan, carried, hardware)
 
     fastest = space.r if space.inner == 1 else space.k
-    extents = {"k": 1, "r": ceil_div(space.reduced, plan.team)}
-    sweep = Sweep(fastest, extents, space.kept * plan.team)
+    sweep = Sweep(
+        fastest, {"k": 1, "r": ceil_div(space.reduced, plan.team)}, space.kept * plan.team
+    )
     moved = sum(root.shape.nbytes for root in region.roots)
     cost = estimate(region, walk, sweep, plan, moved + rereads, hardware)
     return Planned(plan, cost._replace(bytes_read=cost.bytes_read + rereads, bytes_written=moved))
+
+
+def _row_start(region: Region, walk: Walk, space: Space) -> Expr:
+    """Where a row begins in the first array that is read along rows, or else in the operand."""
+    for at in [*map(region.accesses.address, walk.loaded), space.position]:
+        start = at - space.r
+        if start.variables == space.k.variables and not has_lookup(start):
+            return start
+    return space.k * space.reduced
 
 
 def swept_inputs(region: Region, reduce: Element, r: Expr) -> list[Element]:
@@ -129,14 +93,32 @@ def swept_inputs(region: Region, reduce: Element, r: Expr) -> list[Element]:
 
 
 def _stages(
-    region: Region, outputs: tuple[Element, ...], by_team: set[int], space: Space
-) -> tuple[tuple[tuple[Element, ...], ...], list[Walk]]:
-    """The team's reductions, each as early as it can run, and the walk of every sweep."""
+    region: Region, outputs: tuple[Element, ...], spaces: dict[int, Space], space: Space
+) -> tuple[Stages, tuple[Element, ...], list[Walk]]:
+    """The team's reductions, each as early as it can run; its scans; and every sweep's walk."""
 
     def is_teams(element: Element) -> bool:
-        return element[0] in by_team and variables_of(element[1]) <= {"k"}
+        id, index = element
+        fits = id in spaces and spaces[id].reduced == space.reduced
+        return fits and region[id].opcode == "reduce" and variables_of(index) <= {"k"}
 
-    walks: dict[Element | None, Walk] = {None: region.walk(outputs, stop=is_teams)}
+    def is_running(element: Element) -> bool:
+        id, index = element
+        if spaces.get(id) != space or region[id].opcode == "reduce":
+            return False
+        return address(index, region[region[id].operands[0]].shape) is space.position
+
+    full = [each for each in outputs if region[each[0]].shape.size > space.kept]
+    has_scans = any(region[id].opcode != "reduce" for id in spaces)
+    ends = region.walk(full, lambda e: is_teams(e) or is_running(e)).stopped if has_scans else ()
+    scans = tuple(filter(is_running, ends))
+    scanned = [(region[id].operands[0], index) for id, index in scans]
+    if scans and any(each in scans for each in region.walk(scanned, is_teams).computed):
+        raise Unplannable("one scan would feed another")
+    last = region.walk([*outputs, *scanned], lambda each: is_teams(each) or each in scans)
+    last = last._replace(stopped=tuple(filter(is_teams, last.stopped)))
+
+    walks: dict[Element | None, Walk] = {None: last}
     pending = list(walks[None].stopped)
     while pending:
         if (reduce := pending.pop()) not in walks:
@@ -156,7 +138,7 @@ def _stages(
         for level in range(max(levels.values(), default=-1) + 1)
     )
     sweeps = [_joined([walks[reduce] for reduce in stage]) for stage in stages]
-    return stages, [*sweeps, walks[None]]
+    return stages, scans, [*sweeps, walks[None]]
 
 
 def _joined(walks: list[Walk]) -> Walk:
@@ -205,81 +187,3 @@ def _exchange_bytes(region: Region, plan: ReducePlan) -> int:
     slots = plan.threads // in_warp * (plan.width if columns else 1)
     results = (x for stage in plan.stages for id, _ in stage for _, x in region[id].shape.leaves())
     return sum(ceil_div(slots * max(4, x.dtype.itemsize), 16) * 16 for x in results)
-
-
-class _Shape(NamedTuple):
-    """What rows and columns are both planned from."""
-
-    space: Space
-    width: int
-    streams: list[int]
-    stages: tuple[tuple[Element, ...], ...]
-    outputs: tuple[Element, ...]
-
-    def unroll(self, plan: ReducePlan, carries: bool) -> int:
-        """All steps, where registers can hold them from sweep to sweep; else enough to keep
-        memory busy."""
-        words = plan.width * sum(ceil_div(itemsize, 4) for itemsize in self.streams or [4])
-        registers = min(160, _REGISTER_FILE // plan.threads)
-        if carries and plan.steps * words <= registers // 2:
-            return plan.steps
-        return max(1, min(8 if plan.width == 1 else 4, registers // 2 // words))
-
-
-def _rows(shape: _Shape, carries: bool, hardware: Hardware) -> ReducePlan:
-    (kept, reduced, _), width = shape.space, shape.width
-    plan = RowPlan(
-        blocks=kept,
-        width=min(16, power_of_two_above(reduced + 1) // 2),
-        kept=kept,
-        reduced=reduced,
-        team=1,
-        unroll=1,
-        stages=shape.stages,
-        outputs=shape.outputs,
-    )
-    if not hardware.is_gpu:
-        return plan
-    realigned = reduced % width != 0 and reduced >= 32 * width
-    width = width if realigned else math.gcd(width, reduced)
-    vectors = ceil_div(reduced + realigned * (width - 1), width)
-    # A few vectors for each thread, and fewer where there are too few rows to fill the device.
-    each = 4 if len(shape.streams) < 2 or not carries else 2
-    each = max(1, min(each, kept * vectors // (hardware.cores * 512)))
-    team = ceil_div(vectors, each)
-    team = power_of_two_above(team) if team < WARP else ceil_div(team, WARP) * WARP
-    team = min(team, 1024 if carries or kept < 4 * hardware.cores else 256)
-    teams = max(1, 128 // team)
-    plan = replace(plan, width=width, realigned=realigned, team=team, threads=team * teams)
-    return replace(plan, blocks=ceil_div(kept, teams), unroll=shape.unroll(plan, carries))
-
-
-def _columns(shape: _Shape, carries: bool, hardware: Hardware) -> ReducePlan:
-    kept, reduced, inner = shape.space
-    if hardware.is_gpu:
-        width = math.gcd(shape.width, inner)
-        across = min(WARP, power_of_two_above(inner // width))
-        # Narrower strips, down to 128 bytes, make more blocks and leave each thread less to hold.
-        least = 128 // (width * max(shape.streams or [4]))
-        while across > max(least, 1) and (carries or kept < 4 * hardware.cores * across * width):
-            across //= 2
-        most = 512 if carries or kept < 4 * hardware.cores * across * width else 256
-        team = min(most // across, power_of_two_above(ceil_div(reduced, 4)))
-        team = max(team, WARP // across)
-        if team * across < 128:
-            across = min(128 // team, power_of_two_above(inner // width))
-    else:
-        width, across, team = min(32, power_of_two_above(inner)), 1, 1
-    plan = ColumnPlan(
-        blocks=kept // inner * ceil_div(inner, across * width),
-        threads=across * team,
-        width=width,
-        kept=kept,
-        reduced=reduced,
-        inner=inner,
-        team=team,
-        unroll=1,
-        stages=shape.stages,
-        outputs=shape.outputs,
-    )
-    return replace(plan, unroll=shape.unroll(plan, carries)) if hardware.is_gpu else plan

@@ -151,7 +151,7 @@ def _box(
             break
     # Thin dimensions leave the box small: lengthen the runs.
     for axis in [axis for pair in zip(writing, reading, strict=True) for axis in pair]:
-        while math.prod(box) * total_itemsize * 2 <= 1.25 * _TILE_BYTES and box[axis] < dims[axis]:
+        while math.prod(box) * total_itemsize * 2 <= _TILE_BYTES and box[axis] < dims[axis]:
             box[axis] = min(dims[axis], box[axis] * 2)
     return tuple(box)
 

@@ -168,7 +168,7 @@ def build_thunks(compilation: Compilation, kernels: Mapping[int, KernelThunk]) -
         if op.opcode == "conditional":
             branches = [sequence(module.computations[name]) for name in op.callees]
             return Conditional(scalar(computation[op.operands[0]]), branches)
-        if op.opcode in KERNEL_OPS or op.opcode in _ALIASES:
+        if op.id in kernels or op.opcode in KERNEL_OPS or op.opcode in _ALIASES:
             return kernels.get(op.id)
         if op.opcode != "while":
             raise CompilerBug(f"no pass has lowered {op}, a {op.opcode}")

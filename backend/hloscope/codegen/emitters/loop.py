@@ -19,7 +19,7 @@ from hloscope.indexing.expr import Expr, lane
 from hloscope.indexing.linear import address
 from hloscope.indexing.maps import Bound
 from hloscope.indexing.point import Point
-from hloscope.ir import Computation, DType
+from hloscope.ir import Computation, DType, Module
 from hloscope.planning.loops import in_place_op, update_elements
 from hloscope.planning.plans import LoopPlan, UpdatePlan
 from hloscope.planning.region import array_of, flat_position
@@ -29,7 +29,7 @@ _NATIVE_ATOMIC_ADD = (DType.F32, DType.F64, DType.S32, DType.U32, DType.S64, DTy
 
 def emit_loop(plan: LoopPlan, fused: FusedEmitter, outputs: Sequence[Buffer]) -> None:
     """Each thread writes `plan.width` neighbouring elements of every output."""
-    for point in _vectors(plan, fused.k):
+    for point in vectors(plan, fused.k):
         write_outputs(fused, outputs, point)
 
 
@@ -43,7 +43,7 @@ def write_outputs(
         store(fused.k, output, point(position), value, when)
 
 
-def _vectors(plan: LoopPlan, k: KernelBuilder) -> Iterator[Point]:
+def vectors(plan: LoopPlan, k: KernelBuilder) -> Iterator[Point]:
     """The points of one thread: whole vectors, and then a narrower one at the end of a row."""
     whole, tail = divmod(plan.columns, plan.width)
     with k.loop(plan.rows * plan.chunks // plan.blocks) as turn:
@@ -64,7 +64,7 @@ def emit_update(plan: UpdatePlan, fused: FusedEmitter, outputs: Sequence[Buffer]
     elements, where = update_elements(region, op)
     (destination,) = where.reads
     combiner = region.accesses.module.computations.get(op.attrs.get("to_apply", ""))
-    for point in _vectors(plan, k):
+    for point in vectors(plan, k):
         updates = [fused.value(element, point).splat(point["i"].lanes) for element in elements]
         fused.look_up(where.lookups, point)
         at = point(address(destination.at, array_of(op)))
@@ -72,12 +72,13 @@ def emit_update(plan: UpdatePlan, fused: FusedEmitter, outputs: Sequence[Buffer]
         if combiner is None or combining_op(combiner) == "":
             store(k, outputs[0], at, updates[0], when)
         else:
-            _combine(k, plan, combiner, outputs, at, updates, when)
+            _combine(k, plan, region.accesses.module, combiner, outputs, at, updates, when)
 
 
 def _combine(
     k: KernelBuilder,
     plan: UpdatePlan,
+    module: Module,
     combiner: Computation,
     outputs: Sequence[Buffer],
     at: Expr,
@@ -86,8 +87,13 @@ def _combine(
 ) -> None:
     adds = combining_op(combiner) == "add" and combiner.root.shape.dtype in _NATIVE_ATOMIC_ADD
 
+    mask = k.holds(when)
+    when_is_uniform = mask is None or mask.lanes == 1
+
     def plainly(at: Expr, values: Sequence[Value], when: Sequence[Bound] = ()) -> None:
-        results = apply(k, combiner, [*(load(k, output, at) for output in outputs), *values])
+        results = apply(
+            k, module, combiner, [*(load(k, output, at) for output in outputs), *values]
+        )
         for output, result in zip(outputs, results, strict=True):
             store(k, output, at, result, when)
 
@@ -98,10 +104,15 @@ def _combine(
         elif adds:
             atomic_add(k, outputs[0], at, values[0])
         else:
-            atomic_update(k, outputs[0], at, lambda old: apply(k, combiner, [old, *values])[0])
+            atomic_update(
+                k, outputs[0], at, lambda old: apply(k, module, combiner, [old, *values])[0]
+            )
 
     # Lanes that are neighbours in memory cannot collide with each other.
-    if plan.order != "atomic" and at.lanes > 1 and run_start(at):
+    if plan.order != "atomic" and run_start(at):
         plainly(at, updates, when)
+    elif plan.order == "atomic" and adds and run_start(at) and when_is_uniform:
+        with k.when(mask):
+            atomic_add(k, outputs[0], at, updates[0])
     else:
-        for_each_lane(k, at, k.holds(when), one_lane, updates[0].lanes)
+        for_each_lane(k, at, mask, one_lane, updates[0].lanes)

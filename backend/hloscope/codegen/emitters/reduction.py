@@ -72,7 +72,7 @@ class _Rows(Sweeper):
         self.alive = Bound(k.block * plan.teams + seat, plan.kept)
         row = k.clamp(*self.alive)
         self.kept = ({"k": row},)
-        self._start = row * plan.reduced
+        self._start = plan.start and plan.start.substitute({"k": row})
 
     def _position(self, step: Expr) -> tuple[Expr, list[Bound]]:
         plan = self.plan
@@ -80,7 +80,7 @@ class _Rows(Sweeper):
         # A thread that is alone knows where the row ends, and takes a narrower vector there.
         lanes = min(plan.width, plan.reduced - first.low) if plan.team == 1 else plan.width
         r = first + lane(lanes)
-        if not plan.realigned:
+        if not self._start:
             return r, [Bound(r, plan.reduced)]
         # The same shift in two forms: one cancels out of addresses, the other knows its range.
         vectors, shift = divmod(self._start, plan.width)
@@ -88,7 +88,7 @@ class _Rows(Sweeper):
 
     def _full_steps(self) -> range:
         plan = self.plan
-        return range(plan.realigned, plan.reduced // (plan.team * plan.width))
+        return range(bool(plan.start), plan.reduced // (plan.team * plan.width))
 
 
 class _Columns(Sweeper):
@@ -124,28 +124,63 @@ def emit_reduction(plan: ReducePlan, fused: FusedEmitter, outputs: Sequence[Buff
         stashed = [element for element, first in plan.stashed if first == number]
         _reduce(fused, sweeper, stage, stashed)
 
-    def write(chosen: list[tuple[Element, Buffer]], steps: list[Step]) -> None:
+    scans = [_Scan(fused, sweeper, element) for element in plan.scans]
+
+    def write(chosen: list[tuple[Element, Buffer]], steps: list[Step], scans: list[_Scan]) -> None:
         # An output may share an input's buffer, so all reads come first.
-        pending = [
-            (
-                buffer,
-                point(fused.region.accesses.address(element)),
-                fused.value(element, point),
-                inside,
-            )
-            for point, inside in steps
-            for element, buffer in chosen
-        ]
-        for buffer, at, value, inside in pending:
+        inputs = [[scan.input(step) for scan in scans] for step in steps]
+        stores = []
+        for step, values in zip(steps, inputs, strict=True):
+            for scan, value in zip(scans, values, strict=True):
+                scan.advance(value)
+            for element, buffer in chosen:
+                at = step.point(fused.region.accesses.address(element))
+                stores.append((buffer, at, fused.value(element, step.point), step.inside))
+        for buffer, at, value, inside in stores:
             store(k, buffer, at, value, [sweeper.alive, *inside])
 
     pairs = list(zip(plan.outputs, outputs, strict=True))
     if full := [pair for pair in pairs if pair[1].size != plan.kept]:
         for batch in sweeper.sweep():
-            write(full, batch)
+            write(full, batch, scans)
     if kept := [pair for pair in pairs if pair[1].size == plan.kept]:
         with k.when(k.holds([Bound(sweeper.team.member, 1)])):
-            write(kept, [Step(Point({"r": ZERO}, *sweeper.kept), [])])
+            write(kept, [Step(Point({"r": ZERO}, *sweeper.kept), [])], [])
+
+
+class _Scan:
+    """A running reduction: across lanes, then across the team, then on from step to step."""
+
+    def __init__(self, fused: FusedEmitter, sweeper: Sweeper, element: Element) -> None:
+        self._fused, self._team, self._element = fused, sweeper.team, element
+        self._along_lanes = isinstance(sweeper.plan, RowPlan)
+        op = fused.region[element[0]]
+        self._operand, init = op.operands
+        self._reducer = fused.reducer(op)
+        self._initial = self._reducer.enter([fused.value((init, ()), Point())])[0]
+        self._carried = fused.k.cell(self._initial, 1 if self._along_lanes else sweeper.plan.width)
+
+    def input(self, step: Step) -> Value:
+        stored = self._fused.value((self._operand, self._element[1]), step.point)
+        value = self._reducer.enter([stored])[0].splat(step.point["slot"].lanes)
+        inside = self._fused.k.holds(step.inside)
+        return inside.select(value, self._initial) if inside else value
+
+    def advance(self, value: Value) -> None:
+        def combine(a: Value, b: Value) -> Value:
+            return self._reducer.combine([a], [b])[0]
+
+        lanes, shift = value.lanes, 1
+        while self._along_lanes and shift < lanes:
+            shifted = [n - shift if n >= shift else lanes for n in range(lanes)]
+            value = combine(value.pick(shifted, self._initial.splat(lanes)), value)
+            shift *= 2
+        own = value[lanes - 1] if self._along_lanes else value
+        before, total = self._team.scan(combine, own, self._initial)
+        carried = self._carried.get()
+        self._carried.set(combine(carried, total))
+        running = combine(combine(carried, before), value)
+        self._fused.provide(self._element, self._reducer.leave([running])[0])
 
 
 def _reduce(

@@ -5,6 +5,7 @@ its mirror image. So the positions that pad a row to a power of two can just be 
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from hloscope.codegen.builder import Buffer, KernelBuilder
 from hloscope.codegen.memory import load, store
@@ -13,7 +14,7 @@ from hloscope.codegen.values import Value
 from hloscope.indexing.expr import ZERO, Expr
 from hloscope.indexing.linear import address, spread
 from hloscope.indexing.maps import Bound
-from hloscope.ir import Computation, Shape
+from hloscope.ir import Instruction, Module, Shape
 from hloscope.planning.plans import SortPlan
 
 
@@ -24,11 +25,12 @@ class Sorter:
         self,
         plan: SortPlan,
         k: KernelBuilder,
-        comparator: Computation,
-        axis: int,
+        module: Module,
+        sort: Instruction,
         shapes: Sequence[Shape],
     ) -> None:
-        self.plan, self.k, self.comparator, self.axis = plan, k, comparator, axis
+        self.plan, self.k, (self.axis,) = plan, k, sort.attrs["dimensions"]
+        self.precedes = partial(apply, k, module, module.computations[sort.attrs["to_apply"]])
         arrays = list(zip(k.buffers, shapes, strict=True))
         self.inputs, self.outputs = arrays[: len(arrays) // 2], arrays[len(arrays) // 2 :]
         self.tiles = [k.shared(buffer.type, plan.tile) for buffer, _ in self.inputs]
@@ -83,7 +85,7 @@ class Sorter:
             with k.when(k.holds(self._exists(position))):
                 a, b = ([load(k, *place) for place in places] for places in (firsts, seconds))
                 arguments = [value for values in zip(b, a, strict=True) for value in values]
-                swap = apply(k, self.comparator, arguments)[0].resize("i1")
+                swap = self.precedes(arguments)[0].resize("i1")
                 for first, second, x, y in zip(firsts, seconds, a, b, strict=True):
                     store(k, *first, swap.select(y, x))
                     store(k, *second, swap.select(x, y))

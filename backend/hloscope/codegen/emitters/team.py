@@ -1,10 +1,11 @@
 """Combining the partial results of a team of threads: by shuffles, then through shared memory."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from hloscope.codegen.builder import Buffer, KernelBuilder
 from hloscope.codegen.memory import load, store
 from hloscope.codegen.scalar.reducer import Reducer, Totals
+from hloscope.codegen.values import Value
 from hloscope.indexing.expr import Expr, constant, lane
 from hloscope.indexing.maps import Bound
 from hloscope.planning.plans import WARP, ceil_div
@@ -43,6 +44,19 @@ class Team:
         exchanges = list(map(self._publish, totals))
         self.k.barrier()
         return list(map(self._collect, reducers, exchanges, initials))
+
+    def scan(
+        self, combine: Callable[[Value, Value], Value], own: Value, initial: Value
+    ) -> tuple[Value, Value]:
+        """The total of the members before this one, and of all. The team must lie in one warp."""
+        assert self._warps == 1
+        before, total = initial, own
+        for level in range(self._in_warp.bit_length() - 1):
+            other = self.k.shuffle(total, self._distance << level)
+            later = (self.k.index(self.member) & (1 << level)).ne(0)
+            before = later.select(combine(other, before), before)
+            total = combine(later.select(other, total), later.select(total, other))
+        return before, total
 
     def _butterfly(self, reducer: Reducer, totals: Totals) -> Totals:
         for level in range(self._in_warp.bit_length() - 1):

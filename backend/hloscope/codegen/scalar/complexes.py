@@ -29,7 +29,27 @@ def divide(a: Complex, b: Complex) -> Complex:
     scale = large + small * ratio
     imag = (q - p * ratio) / scale
     quotient = Complex((p + q * ratio) / scale, flat.select(imag, -imag))
-    return _select(large.eq(0), Complex(a.real / abs(large), a.imag / abs(large)), quotient)
+    quotient = _select(large.eq(0), Complex(a.real / abs(large), a.imag / abs(large)), quotient)
+    # As in C, a quotient that would be all NaN is infinite or zero where one side is infinite.
+    lost = quotient.real.is_nan() & quotient.imag.is_nan()
+    huge, tiny = _is_infinite(a) & _is_finite(b), _is_finite(a) & _is_infinite(b)
+    top, bottom = _select(huge, _direction(a), a), _select(huge, b, _direction(b))
+    way, size = multiply(top, Complex(bottom.real, -bottom.imag)), huge.select(p.like(math.inf), 0)
+    return _select(lost & (huge | tiny), Complex(way.real * size, way.imag * size), quotient)
+
+
+def _is_finite(z: Complex) -> Value:
+    return (abs(z.real) < math.inf) & (abs(z.imag) < math.inf)
+
+
+def _is_infinite(z: Complex) -> Value:
+    return abs(z.real).eq(math.inf) | abs(z.imag).eq(math.inf)
+
+
+def _direction(z: Complex) -> Complex:
+    """Infinite parts as 1 and the others as 0, with their signs."""
+    real, imag = (abs(x).eq(math.inf).select(x.like(1), 0).intrinsic("copysign", x) for x in z)
+    return Complex(real, imag)
 
 
 def precedes(a: Complex, b: Complex) -> Value:

@@ -18,7 +18,7 @@ from hloscope.codegen.scalar.storage import (
 )
 from hloscope.codegen.values import Value
 from hloscope.errors import UnsupportedHlo
-from hloscope.ir import Computation, DType, Instruction, Kind
+from hloscope.ir import Computation, DType, Instruction, Kind, Module
 from hloscope.ops import ELEMENTWISE
 
 _ORDERINGS = {"LT": "lt", "LE": "le", "GT": "gt", "GE": "ge"}
@@ -52,18 +52,36 @@ def elementwise(
         case "multiply" if x.is_float and computation.user_count(op) == 1:
             # A product with other users must round: they would see it differ from itself.
             return x.binary("fmul contract", operands[1])
-    return _arithmetic(k, op.opcode, dtype, op.shape.dtype, operands)
+    return _arithmetic(k, op.opcode, dtype, op.shape.dtype, operands, _precision(computation, op))
+
+
+def _precision(computation: Computation, op: Instruction) -> int:
+    """The bits of a float result that matter: fewer where it is only ever converted."""
+    users = computation.users(op)
+    converted = op.id != computation.root_id and all(
+        user.opcode == "convert" and user.shape.dtype.is_float for user in users
+    )
+    kept = [user.shape.dtype for user in users] if converted and users else [op.shape.dtype]
+    return min(_significant_bits(op.shape.dtype), max(map(_significant_bits, kept)))
+
+
+def _significant_bits(dtype: DType) -> int:
+    return int(ml_dtypes.finfo(dtype.numpy).nmant) + 1 if dtype.is_float else 0
 
 
 def _arithmetic(
-    k: KernelBuilder, opcode: str, dtype: DType, result: DType, operands: Sequence[Value]
+    k: KernelBuilder,
+    opcode: str,
+    dtype: DType,
+    result: DType,
+    operands: Sequence[Value],
+    precision: int = 0,
 ) -> Value:
     if dtype.is_complex:
         z = complexes.compute(k, opcode, [unpack(each, dtype) for each in operands])
         return pack(z) if isinstance(z, Complex) else z
     working = [widen(k, each, dtype) for each in operands]
     if dtype.is_float:
-        precision = int(ml_dtypes.finfo(dtype.numpy).nmant) + 1
         return narrow(k, floats.compute(k, opcode, working, precision), result)
     if dtype is DType.PRED:
         opcode = _PRED_ARITHMETIC.get(opcode, opcode)
@@ -102,8 +120,10 @@ def scalar_constant(k: KernelBuilder, constant: Instruction) -> Value:
     return stored_constant(k, arrays[0], constant.shape.dtype)
 
 
-def apply(k: KernelBuilder, computation: Computation, arguments: Sequence[Value]) -> list[Value]:
-    """The results of a reducer, combiner or comparator."""
+def apply(
+    k: KernelBuilder, module: Module, computation: Computation, arguments: Sequence[Any]
+) -> list[Value]:
+    """The results of a computation that works element by element. A tuple is a list."""
     values: dict[int, Any] = {}
     for op in computation.instructions:
         operands = [values[id] for id in op.operands]
@@ -116,9 +136,12 @@ def apply(k: KernelBuilder, computation: Computation, arguments: Sequence[Value]
                 values[op.id] = operands
             case "get-tuple-element":
                 values[op.id] = operands[0][op.attrs["index"]]
-            case "broadcast" | "reshape" | "copy" if op.shape.size == 1:
+            case "fusion":
+                results = apply(k, module, module.computations[op.attrs["calls"]], operands)
+                values[op.id] = results if op.shape.is_tuple else results[0]
+            case "broadcast" | "reshape" if computation[op.operands[0]].shape.size == 1:
                 values[op.id] = operands[0]
-            case opcode if opcode in ELEMENTWISE and op.shape.size == 1:
+            case opcode if opcode in ELEMENTWISE or opcode == "copy":
                 values[op.id] = elementwise(k, computation, op, operands)
             case _:
                 message = f"{computation.name} is applied to scalars, and cannot hold {op.opcode}"

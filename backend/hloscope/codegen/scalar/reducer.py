@@ -7,7 +7,7 @@ from hloscope.codegen.builder import KernelBuilder
 from hloscope.codegen.scalar.elemental import apply
 from hloscope.codegen.scalar.storage import narrow, widen
 from hloscope.codegen.values import Value
-from hloscope.ir import Computation
+from hloscope.ir import Computation, Module
 
 Totals = list[Value]
 """One value for each array of a variadic reduction."""
@@ -16,8 +16,8 @@ Totals = list[Value]
 class Reducer:
     """Sums and products of narrow floats are kept in f32: in bf16, 256 + 1 is 256."""
 
-    def __init__(self, k: KernelBuilder, computation: Computation) -> None:
-        self._k, self._computation = k, computation
+    def __init__(self, k: KernelBuilder, module: Module, computation: Computation) -> None:
+        self._k, self._module, self._computation = k, module, computation
         self._dtype = computation.root.shape.dtype
         self._opcode = combining_op(computation)
         self._widened = (
@@ -30,7 +30,7 @@ class Reducer:
     def combine(self, a: Totals, b: Totals) -> Totals:
         if self._widened:
             return [a[0] + b[0] if self._opcode == "add" else a[0] * b[0]]
-        return apply(self._k, self._computation, [*a, *b])
+        return apply(self._k, self._module, self._computation, [*a, *b])
 
     def leave(self, totals: Totals) -> list[Value]:
         return [narrow(self._k, totals[0], self._dtype)] if self._widened else totals

@@ -56,6 +56,16 @@ class NvptxBuilder(KernelBuilder):
         everyone, by, last = (self.constant("i32", each) for each in (-1, mask, 31))
         return self.call("llvm.nvvm.shfl.sync.bfly.i32", "i32", everyone, word, by, last)
 
+    def atomic_add(self, pointer: Value, value: Value) -> None:
+        if value.type != "float" or value.lanes == 1 or self._capability < 90:
+            return super().atomic_add(pointer, value)
+        places = ", ".join(f"${n + 1}" for n in range(value.lanes))
+        text = f'"red.global.add.v{value.lanes}.f32 [$0], {{{places}}};", "l{",f" * value.lanes}"'
+        self.invoke(
+            f"asm sideeffect {text}", "void", pointer, *(value[n] for n in range(value.lanes))
+        )
+        return None
+
     def to_bfloat(self, x: Value) -> Value:
         # In this form LLVM can do a widened op in bf16 itself, two at a time.
         return x.cast("fptrunc", "bfloat").as_bits()
@@ -90,6 +100,12 @@ class NvptxBuilder(KernelBuilder):
         return self._ptx("ex2.approx", exponent) * lost.multiply_add(math.log(2), 1)
 
     def divide(self, x: Value, y: Value, precision: int) -> Value:
-        if x.type == "float" and precision <= _HALF_PRECISION:
-            return self._ptx("div.full", x, y)
-        return x / y
+        if x.type != "float":
+            return x / y
+        quotient = self._ptx("div.full", x, y)
+        if precision <= _HALF_PRECISION:
+            return quotient
+        # One correction makes exact quotients exact, without the slow path of `div.rn`.
+        rest = (-quotient).intrinsic("fma", y, x)
+        better = rest.intrinsic("fma", self._ptx("rcp.approx.ftz", y), quotient)
+        return (rest.ne(0) & (abs(better) < math.inf)).select(better, quotient)
