@@ -4,8 +4,11 @@ Floats that feed other ops are small whole numbers, so no order of evaluation ch
 comparison downstream cannot flip. Results that depend on rounding only leave the graph.
 """
 
+# ruff: noqa: SIM905  (lists of words read best as one string)
+
 import math
 import random
+from itertools import pairwise
 
 import numpy as np
 
@@ -260,7 +263,7 @@ class Graph:
             factor = self.rng.choice([n for n in range(1, 66) if extent % n == 0])
             parts += [factor, extent // factor]
         cuts = [0, *sorted(self.some(range(len(parts)))[:3]), len(parts)]
-        return [math.prod(parts[a:b]) for a, b in zip(cuts, cuts[1:], strict=False)]
+        return [math.prod(parts[a:b]) for a, b in pairwise(cuts)]
 
     def reshape(self):
         x = self.pick()
@@ -340,7 +343,7 @@ class Graph:
             i for i in other_axes(len(dims), batching) if sizes[i] == 1 and rng.random() < 0.7
         ]
         room = MOST_ELEMENTS // math.prod([*sizes, *(dims[axis] for axis in batching)])
-        batch = [(n, None) for n in self.dims(rng.randint(0, 2), room)]
+        batch = [(n, None) for n in self.dims(rng.randint(0, 2), rng.choice([1, room, room]))]
         batch = self.shuffled(batch + [(dims[axis], axis) for axis in batching])
         vector = rng.randint(0, len(batch))
         if len(indexed) != 1 or vector < len(batch) or rng.random() < 0.5:
@@ -362,7 +365,9 @@ class Graph:
     def scatter(self):
         # Combiners commute, since the order of duplicates is open.
         arrays = [self.pick(lambda dtype: not is_f8(dtype), least_rank=1, empty=False)]
-        if self.rng.random() < 0.2:
+        if self.rng.random() < 0.3:
+            arrays[0] = self.like(arrays[0].shape.dtype, arrays[0].shape.dims)
+        elif self.rng.random() < 0.3:
             arrays.append(
                 self.like(self.dtype(lambda dtype: not is_f8(dtype)), arrays[0].shape.dims)
             )
@@ -383,9 +388,8 @@ class Graph:
         monoids = [self.monoid(x.shape.dtype) for x in arrays]
         for number, x in enumerate(arrays):
             # A sum that rounds at each step is exact only while it is small.
-            if x.shape.dtype.is_float and x.shape.dtype.bits == 16:
-                if len(arrays) > 1 or not narrow_sums:
-                    monoids[number] = ("maximum", -4)
+            if x.shape.dtype in (DType.F16, DType.BF16) and (len(arrays) > 1 or not narrow_sums):
+                monoids[number] = ("maximum", -4)
 
         def combine(b, *values):
             pairs = zip(monoids, values, values[len(arrays) :], strict=False)
@@ -453,7 +457,11 @@ class Graph:
 
     def select_and_scatter(self):
         b, x = self.b, self.pick(lambda t: t in (DType.F32, DType.S32), least_rank=1, most=5000)
-        window = self.window(x.shape.dims, dilate=False)
+        # XLA's result is arbitrary for a window that holds only padding.
+        window = tuple(
+            w._replace(low=min(w.low, w.size - 1), high=min(w.high, w.size - 1))
+            for w in self.window(x.shape.dims, dilate=False)
+        )
         source = self.like(x.shape.dtype, window_counts(x.shape.dims, window))
         attrs = {"select": self.comparator([x], "GE"), "scatter": b.combiner("add", x.shape.dtype)}
         init = b.constant(0, x.shape.dtype)
@@ -475,8 +483,9 @@ class Graph:
 
     def topk(self):
         # A fresh operand has no negative zeros, which total order would tell apart.
-        dims = self.pick(least_rank=1, empty=False).shape.dims
-        x = self.fresh(self.dtype(lambda dtype: is_real(dtype) and dtype.bits > 8), dims)
+        dims = self.rng.choice([self.pick(least_rank=1, empty=False).shape.dims, (3, 9001)])
+        dtype = self.dtype(lambda dtype: is_real(dtype) and dtype.bits > 8)
+        x = self.parameter(self.data.integers(-4, self.rng.choice([5, 250]), dims), dtype)
         k = self.rng.randint(1, min(dims[-1], self.rng.choice([3, 40])))
         self.keep_all(self.b.op("topk", x, k=k, largest=True))
 

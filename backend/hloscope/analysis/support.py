@@ -4,7 +4,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from hloscope.analysis.decomposition import decomposed
-from hloscope.analysis.verifier import is_dynamic
+from hloscope.analysis.verifier import computes_on_dynamic
 from hloscope.errors import UnsupportedHlo
 from hloscope.ir import Computation, DType, Instruction, Module, Shape
 from hloscope.ops import OPS, CannotRun
@@ -63,10 +63,10 @@ def why_not(module: Module, computation: Computation, instruction: Instruction) 
     if row.cannot_run:
         return row.cannot_run
     operands = [operand.shape for operand in computation.operands(instruction)]
-    if is_dynamic(shape) or any(map(is_dynamic, operands)):
+    if computes_on_dynamic(instruction, operands):
         return "it works on a dynamic shape"
-    if shape.dtype is DType.OPAQUE:
-        return "its shape is opaque"
+    if shape.dtype in (DType.OPAQUE, DType.F8E8M0FNU):
+        return f"kernels have no type {shape.dtype}"
     if shape.nbytes > _LARGEST_ARRAY:
         return f"it needs {shape.nbytes:,} bytes, which no device has"
     if is_elided(instruction):

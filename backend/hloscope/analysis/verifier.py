@@ -18,10 +18,11 @@ from hloscope.ir import (
 from hloscope.ir.shapes import UNBOUNDED
 from hloscope.ir.traversal import post_order
 from hloscope.ops import OPS, ShapeError
+from hloscope.ops.structure import Structural
 
 
 def verify(module: Module) -> None:
-    """Raise `MalformedHlo` at the first fault. Unknown ops and dynamic shapes are let through."""
+    """Raise `MalformedHlo` at the first fault. Unknown ops and arithmetic on dynamic shapes pass."""
     with module.locating_errors():
         callees = {name: module.callees(name) for name in module.computations}
         signatures: dict[str, Signature] = {}
@@ -35,9 +36,13 @@ def verify(module: Module) -> None:
         _verify_header(module)
 
 
-@lru_cache(maxsize=4096)
 def is_dynamic(shape: Shape) -> bool:
-    return any(leaf.dynamic or UNBOUNDED in leaf.dims for _, leaf in shape.leaves())
+    return bool(shape.dynamic) or UNBOUNDED in shape.dims or any(map(is_dynamic, shape.elements))
+
+
+def computes_on_dynamic(instruction: Instruction, operands: Sequence[Shape]) -> bool:
+    """A tuple operand is not searched: a wide one has as many readers as elements."""
+    return is_dynamic(instruction.shape) or any(is_dynamic(x) for x in operands if x.dims)
 
 
 @lru_cache(maxsize=4096)
@@ -84,7 +89,9 @@ def _verify_instruction(
     row = OPS.get(instruction.opcode)
     operands = computation.operands(instruction)
     shapes = [operand.shape for operand in operands]
-    if row is None or is_dynamic(instruction.shape) or any(map(is_dynamic, shapes)):
+    if row is None:
+        return
+    if not issubclass(row, Structural) and computes_on_dynamic(instruction, shapes):
         return
     called = [signatures[callee] for callee in instruction.callees]
     try:
@@ -98,8 +105,8 @@ def _verify_instruction(
             instruction.span,
             f"Declare it as {wanted}, or change its operands or attributes.",
         )
-    aliases = instruction.attrs.get("output_to_operand_aliasing", ())
-    _verify_aliases(aliases, instruction.shape, shapes, instruction.span)
+    if aliases := instruction.attrs.get("output_to_operand_aliasing"):
+        _verify_aliases(aliases, instruction.shape, shapes, instruction.span)
 
 
 def _verify_aliases(

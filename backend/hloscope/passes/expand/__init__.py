@@ -8,8 +8,10 @@ from hloscope.passes.expand import (  # noqa: F401  (each adds its rules)
     linalg,
     reducers,
     scans,
+    scatter,
     simple,
     sorting,
+    topk,
 )
 from hloscope.passes.expand.rules import RULES, apply_rules
 from hloscope.passes.rewriter import Rewriter

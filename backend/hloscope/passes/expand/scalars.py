@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from hloscope.ir import Computation, Instruction
+from hloscope.ir.traversal import post_order
 from hloscope.ops import ELEMENTWISE
 from hloscope.ops.builder import Builder, Callee
 from hloscope.ops.structure import flatten
@@ -20,13 +21,18 @@ def irregularity(function: Computation) -> Instruction | None:
     return None
 
 
-def apply_each(b: Builder, function: Computation, *arrays: Instruction) -> list[Instruction]:
-    """The results of `function` at every position of arrays of equal dimensions."""
+def apply_each(
+    b: Builder, function: Computation, *arrays: Instruction, up_to: Instruction | None = None
+) -> list[Instruction]:
+    """The results of `function` at every position of arrays of equal dimensions.
+
+    `up_to` asks for another instruction than the root, of a function with no irregularity.
+    """
     if irregularity(function):
         return _one_at_a_time(b, function, arrays)
-    dims = arrays[0].shape.dims
+    dims, wanted = arrays[0].shape.dims, (up_to or function.root).id
     values: dict[int, Any] = {}
-    for each in function.post_order():
+    for each in map(function.__getitem__, post_order([wanted], lambda id: function[id].operands)):
         operands = [values[id] for id in each.operands]
         match each.opcode:
             case "parameter":
@@ -43,7 +49,7 @@ def apply_each(b: Builder, function: Computation, *arrays: Instruction) -> list[
                 shape = arrays[0].shape.with_dtype(each.shape.dtype)
                 value = b.op(opcode, *operands, shape=shape, **each.attrs)
         values[each.id] = value
-    return flatten(values[function.root_id])
+    return flatten(values[wanted])
 
 
 def _one_at_a_time(

@@ -1,13 +1,46 @@
-"""Stable sorts and topk, on a sort kernel that is not stable."""
+"""Stable sorts, on a sort kernel that is not stable."""
 
 from hloscope.ir import DType, Instruction
-from hloscope.ops.builder import Builder
+from hloscope.ops.builder import Builder, Callee
 from hloscope.ops.checks import scalars
-from hloscope.ops.sorting import Sort, TopK
+from hloscope.ops.sorting import Sort
+from hloscope.passes.expand import keys
 from hloscope.passes.expand.rules import Expansion, Site, rule
-from hloscope.passes.expand.scalars import apply_each
+from hloscope.passes.expand.scalars import apply_each, irregularity
 
-_MOST_ROUNDS = 4
+
+def _counts_along(x: Instruction, axis: int) -> bool:
+    is_wide = x.shape.dtype in (DType.S32, DType.S64)
+    return x.opcode == "iota" and x.attrs["iota_dimension"] == axis and is_wide
+
+
+@rule("sort")
+def sort_by_packed_keys(b: Builder, site: Site) -> Expansion | None:
+    sort, comparator = site.op(Sort), site.callee()
+    if not (sort.is_stable and site.operands[0].shape.size) or irregularity(comparator):
+        return None
+    if not (order := keys.keyed_order(comparator)):
+        return None
+    (axis,), dtype = sort.dimensions, order.key.shape.dtype
+    is_own_key = len(site.operands) == 1 and order.key.opcode == "parameter"
+    if is_own_key and (dtype.is_integer or order.is_total):
+        callee = Callee(comparator.name, comparator.signature)
+        new = b.op("sort", *site.operands, dimensions=(axis,), to_apply=callee)
+        return Expansion(new, "need not be stable: equal elements are alike", "drop_stability")
+    if not keys.has_small_keys(dtype):
+        return None
+    (values,) = apply_each(
+        b, comparator, *(x for x in site.operands for _ in "ab"), up_to=order.key
+    )
+    positions = keys.argsort(b, keys.ascending_key(b, values, *order[1:]), axis)
+    results = [
+        b.convert(positions, x.shape.dtype)
+        if _counts_along(x, axis)
+        else keys.take_along(b, x, positions, axis)
+        for x in site.operands
+    ]
+    why = "orders by one key, so it sorts key and position as one integer and gathers its operands"
+    return Expansion(b.one_or_pack(results), why)
 
 
 @rule("sort")
@@ -16,10 +49,7 @@ def break_ties_by_position(b: Builder, site: Site) -> Expansion | None:
     if not sort.is_stable:
         return None
     (axis,), count = sort.dimensions, len(operands)
-    is_position = [
-        x.opcode == "iota" and x.attrs["iota_dimension"] == axis and x.shape.dtype is DType.S32
-        for x in operands
-    ]
+    is_position = [_counts_along(x, axis) for x in operands]
     if not any(is_position):
         operands.append(b.iota(DType.S32, operands[0].shape.dims, axis))
     position = [*is_position, True].index(True)
@@ -36,42 +66,3 @@ def break_ties_by_position(b: Builder, site: Site) -> Expansion | None:
     if len(operands) > count:
         new = b.one_or_pack([b.element(new, index) for index in range(count)])
     return Expansion(new, "stays stable by comparing the positions of equal elements")
-
-
-@rule("topk")
-def expand_topk(b: Builder, site: Site) -> Expansion:
-    topk, (x,) = site.op(TopK), site.operands
-    dims, axis = x.shape.dims, x.shape.rank - 1
-    positions = b.iota(DType.S32, dims, axis)
-    order = {"type": "TOTALORDER"} if x.shape.dtype.is_float else {}
-
-    def precedes(b: Builder, *operands: Instruction) -> Instruction:
-        x, y, i, j = operands
-        is_ahead = b.compare(x, "GT" if topk.largest else "LT", y, **order)
-        return b.select(b.compare(x, "EQ", y, **order), b.compare(i, "LT", j), is_ahead)
-
-    if topk.k > _MOST_ROUNDS:
-        pairs = scalars([x.shape, x.shape, positions.shape, positions.shape])
-        comparator = b.computation("precedes", pairs, precedes)
-        ranked = b.unpack(b.op("sort", x, positions, dimensions=(axis,), to_apply=comparator))
-        new = b.pack(*(b.slice_axis(each, axis, 0, topk.k) for each in ranked))
-        return Expansion(new, f"is a sort that keeps its first {topk.k}", "topk_to_sort")
-
-    def better(b: Builder, *operands: Instruction) -> Instruction:
-        x, i, y, j = operands  # a negative position marks what is out of the running
-        wins = b.op("and", b.compare(i, "GE", 0), precedes(b, x, y, i, j))
-        wins = b.op("or", wins, b.compare(j, "LT", 0))
-        return b.pack(b.select(wins, x, y), b.select(wins, i, j))
-
-    reducer = b.computation("better", scalars([x.shape, positions.shape] * 2), better)
-    inits = b.constant(0, x.shape.dtype), b.constant(-1, DType.S32)
-    rounds: list[list[Instruction]] = []
-    for _ in range(topk.k):
-        if rounds:
-            taken = b.broadcast(rounds[-1][1], dims, range(axis))
-            positions = b.select(b.compare(positions, "EQ", taken), -1, positions)
-        best = b.op("reduce", x, positions, *inits, dimensions=(axis,), to_apply=reducer)
-        rounds.append(b.unpack(best))
-    columns = ([b.reshape(r, (*dims[:-1], 1)) for r in each] for each in zip(*rounds, strict=True))
-    new = b.pack(*(b.concatenate(each, axis) for each in columns))
-    return Expansion(new, f"picks the best that is left, {topk.k} time(s)", "topk_to_reduces")
