@@ -22,6 +22,8 @@ from support.hlo_samples import SMALL
         ("001: kKernel [source]\n", "thunk sequence", "dump folder"),
         ("; ModuleID = 'kernel'\n", "LLVM IR", "dump folder"),
         ("// Generated\n.version 8.4\n", "PTX", "dump folder"),
+        ('<html>`digraph G {\n1 [tooltip="x\\n%a = f32[] add(%b, %c)"]', "Graphviz", "as_text"),
+        ("<!DOCTYPE html>\n<script>\n  f = () => {};", "web page", "--xla_dump_hlo_as_text"),
         ("digraph G {\nrankdir = TB;\n}", "Graphviz", "--xla_dump_hlo_as_text"),
         ('name: "m"\nentry_computation_name: "main"\n', "text proto", "--xla_dump_hlo_as_text"),
         ('node {\n  name: "x"\n}', "TensorFlow graph", "experimental_get_compiler_ir"),
@@ -43,3 +45,10 @@ def test_what_is_not_hlo_is_named_with_a_way_out(text, what, way_out):
 
 def test_a_module_wins_over_the_report_beside_it():
     assert find_modules(f"BufferAssignment:\n{SMALL}".encode())[0].name == "jit_norm"
+    headerless = SMALL.partition("\n")[2]
+    assert len(find_modules(f"Total bytes: 4\n{headerless}".encode())[0].load().entry) == 4
+
+
+def test_any_other_file_of_a_dump_points_to_the_module():
+    with pytest.raises(MalformedHlo, match="reports in an XLA dump"):
+        find_modules(b"version: 3", "module_0001.jit_f.autotune_results.pbtxt")

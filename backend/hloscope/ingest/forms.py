@@ -7,7 +7,7 @@ from io import BytesIO, TextIOWrapper
 from typing import NamedTuple
 
 from hloscope.errors import Source
-from hloscope.ingest import conversion, escapes, lookalikes, pastes
+from hloscope.ingest import conversion, escapes, landmarks, lookalikes, pastes
 from hloscope.ingest.excerpts import ExcerptReader
 from hloscope.ingest.files import File
 from hloscope.ir import Module
@@ -49,7 +49,10 @@ def modules_in(file: File) -> list[Found]:
 
 def _in_text(source: Source, layers: int = 0) -> list[tuple[Found, int]]:
     """Each module with the line that it starts on."""
-    if layers < escapes.MAX_LAYERS:
+    text = source.text
+    # Reports and drawings quote instructions, which must not be taken for a fragment.
+    only_quotes = lookalikes.recognise(text) and not landmarks.MODULE_WORDS.search(text)
+    if layers < escapes.MAX_LAYERS and not only_quotes:
         unescaped = [
             (found._replace(load=partial(literal.load, found.load)), literal.line)
             for literal in escapes.string_literals(source)
@@ -57,11 +60,11 @@ def _in_text(source: Source, layers: int = 0) -> list[tuple[Found, int]]:
         ]
         if unescaped:
             return unescaped
-    excerpts = pastes.whole_modules(source.text)
-    if not excerpts and (programs := pastes.stablehlo_modules(source.text)):
+    excerpts = pastes.whole_modules(text)
+    if not excerpts and (programs := pastes.stablehlo_modules(text)):
         return [_found(each, partial(_convert, each, source), "StableHLO") for each in programs]
-    if not excerpts and not lookalikes.recognise(source.text):
-        excerpts = pastes.partial_modules(source.text)
+    if not excerpts and not only_quotes:
+        excerpts = pastes.partial_modules(text)
     return [
         _found(each, partial(_parse, each, source), "HLO without a header") for each in excerpts
     ]

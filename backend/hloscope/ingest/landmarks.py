@@ -14,7 +14,7 @@ from hloscope.text.scanner import GAP, NAME, SPACE, STRING
 _LONGEST_PREFIX = 500
 
 _INDENT = r"[ \t\r\xa0\ufeff\u200b]*+"
-_SHAPE = rf"(?:(?:[( ]|b\(){{0,400}}+(?:{'|'.join(map(str, DType))})\[|\(++\)[ ),])"
+_SHAPE = rf"(?:(?:[( ]|b\(){{0,400}}+(?:{'|'.join(map(str, DType))})\[|\(++\)(?: [a-z]|[),]))"
 _INSTRUCTION = rf"(?:ROOT{_INDENT})?%?{NAME}{_INDENT}={_INDENT}{_SHAPE}"
 _ENTRY = rf"ENTRY{SPACE}++%?{NAME}{SPACE}*+[{{(]"
 _WITH_SIGNATURE = rf"%?{NAME}{_INDENT}\((?:\){_INDENT}->{_INDENT}|{GAP}%?{NAME}:{_INDENT}){_SHAPE}"
@@ -30,6 +30,7 @@ def _prefixed(pattern: str) -> re.Pattern[str]:
     return re.compile(rf"^.{{0,{_LONGEST_PREFIX}}}?(?<![\w.%-])(?={pattern})", re.MULTILINE)
 
 
+MODULE_WORDS = re.compile(rf"HloModule {NAME}[,\\\n]|{_ENTRY}")
 HEADER = re.compile(
     rf"HloModule(?<!\wHloModule){SPACE}++{MODULE_NAME}"
     rf"(?={_INDENT}(?:$|,{GAP}(?:{NAME}(?:=|\Z)|\Z)|//|/\*|{_COMPUTATION}))",

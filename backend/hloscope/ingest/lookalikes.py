@@ -60,7 +60,7 @@ _LOOKALIKES = (
     ),
     Lookalike(r"^; ModuleID = |^target triple = |^define [^\n]*@", "LLVM IR", _FROM_DUMP),
     Lookalike(r"^\.version [0-9]|^\.visible \.entry", "PTX", _FROM_DUMP),
-    Lookalike(r"^digraph \w* ?\{", "a Graphviz drawing", _AS_TEXT),
+    Lookalike(r"\bdigraph \w* ?\{", "a Graphviz drawing", _AS_TEXT),
     Lookalike(r"^[ \t]*+(?:entry_computation_name: \"|hlo_module \{)", "a text proto", _AS_TEXT),
     Lookalike(
         r"^node \{|tf_executor\.graph|\"tf\.[A-Z]",
@@ -68,6 +68,7 @@ _LOOKALIKES = (
         "For a tf.function with jit_compile=True, "
         '`f.experimental_get_compiler_ir(*args)(stage="hlo")` gives HLO.',
     ),
+    Lookalike(r"(?i)<!DOCTYPE html", "a web page", _AS_TEXT),
     Lookalike(r"^xla_\w+: ", "a list of XLA's options", _FROM_DUMP),
     Lookalike(
         r"<jax\._src\.stages\.\w+|<jaxlib\.[\w.]+ object",
@@ -90,6 +91,8 @@ def refusal(source: Source) -> MalformedHlo:
     """The error for a file that holds no module."""
     if lookalike := recognise(source.text):
         message, hint = f"this is {lookalike.what}, not HLO", lookalike.way_out
+    elif re.search(r"module_[0-9]{4,}\.[^/]*$", source.name):
+        message, hint = "this is one of the reports in an XLA dump, not HLO", _FROM_DUMP
     else:
         message = "found no HLO here: no `HloModule`, computation or instruction, and no StableHLO"
         hint = HOW_TO_GET_HLO

@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from hloscope.ir import DType, Layout, Shape, Signature, row_major, tuple_shape
+from hloscope.ir import DType, Layout, Shape, Signature, array_shape, row_major, tuple_shape
 from hloscope.ir.shapes import UNBOUNDED
 from hloscope.text.scanner import GAP, Scanner, read_whole
 
@@ -28,7 +28,7 @@ def read_shape(scanner: Scanner) -> Shape:
     if scanner.accept("b("):
         array = _read_array(scanner)
         scanner.expect(")", "after the buffer's shape")
-        return Shape(DType.BUFFER, elements=(array,))
+        return tuple_shape([array])._replace(dtype=DType.BUFFER)
     return _read_array(scanner)
 
 
@@ -57,7 +57,7 @@ def _read_array(scanner: Scanner) -> Shape:
     dims = tuple([extent for extent, _ in extents])
     dynamic = tuple([axis for axis, (_, is_dynamic) in enumerate(extents) if is_dynamic])
     layout = _read_layout(scanner, len(dims)) if scanner.peek(_LAYOUT_START) else None
-    return Shape(_DTYPES[name], dims, layout or row_major(len(dims)), (), dynamic)
+    return array_shape(_DTYPES[name], dims, layout)._replace(dynamic=dynamic)
 
 
 def _read_extent(scanner: Scanner) -> tuple[int, bool]:
