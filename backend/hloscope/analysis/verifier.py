@@ -22,7 +22,7 @@ from hloscope.ops.structure import Structural
 
 
 def verify(module: Module) -> None:
-    """Raise `MalformedHlo` at the first fault. Unknown ops and arithmetic on dynamic shapes pass."""
+    """Raise `MalformedHlo` at the first fault. Unknown ops and dynamic arithmetic pass."""
     with module.locating_errors():
         callees = {name: module.callees(name) for name in module.computations}
         signatures: dict[str, Signature] = {}

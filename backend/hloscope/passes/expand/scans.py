@@ -1,8 +1,8 @@
 """Running totals that the scan kernel cannot take, or could not spread over the device."""
 
 from hloscope.analysis.reducers import init_can_repeat
-from hloscope.analysis.scans import scan_of
-from hloscope.ir import Instruction
+from hloscope.analysis.scans import running_window, scan_of
+from hloscope.ir import Instruction, WindowDim
 from hloscope.ops.builder import Builder, Callee
 from hloscope.ops.checks import other_axes
 from hloscope.passes.expand.rules import Expansion, Site, rule
@@ -32,9 +32,12 @@ def blocked_scan(b: Builder, site: Site) -> Expansion | None:
     blocks = -(-length // block)
 
     def scan(arrays: list[Instruction], along: int) -> list[Instruction]:
-        window = found._replace(axis=along).window(arrays[0].shape.dims)
+        window = [WindowDim(1)] * arrays[0].shape.rank
+        window[along] = running_window(arrays[0].shape.dims[along], reverse)
         callee = Callee(reducer.name, reducer.signature)
-        return b.unpack(b.op("reduce-window", *arrays, *inits, window=window, to_apply=callee))
+        return b.unpack(
+            b.op("reduce-window", *arrays, *inits, window=tuple(window), to_apply=callee)
+        )
 
     def cut(x: Instruction, init: Instruction) -> Instruction:
         return b.reshape(b.pad_axis(x, init, axis, 0, blocks * block - length), blocked)
