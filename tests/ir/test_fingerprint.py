@@ -47,7 +47,7 @@ def test_ignores(old, new):
     [
         ("1.5", "1.25"),
         ("nan", "nan(0x1234)"),
-        ("constant(0)", "constant(-0)"),
+        ("constant(0)", "constant(-0.0)"),
         ("shifted = f32[2,2]{1,0}", "shifted = f32[2,2]{0,1}"),
         ("shifted = f32[2,2]{1,0}", "shifted = f32[2,2]{1,0:T(8,128)}"),
         ("input, table", "table, input"),

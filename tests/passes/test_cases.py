@@ -27,13 +27,13 @@ from hloscope.ir.fingerprint import graph_fingerprint
 from hloscope.passes.buffers import assign_buffers
 from hloscope.passes.context import Context
 from hloscope.passes.copies import CopyRecord
-from hloscope.passes.pipeline import PASSES, run_pass
+from hloscope.passes.pipeline import run_pass
 from hloscope.passes.trace import replay
 from hloscope.text import parse
 from support.memory_machine import run_in_buffers
+from support.passes import BY_NAME, assert_same_bits
 
 CASES = Path(__file__).parent / "cases"
-BY_NAME = {each.name: each for each in PASSES}
 EXACT = {"inline", "simplify", "cse", "dce", "layout-assignment", "copy-insertion", "schedule"}
 EDGE_VALUES = [0.0, -0.0, np.inf, -np.inf, np.nan, 1e-40, 3e38]
 
@@ -60,14 +60,6 @@ def with_edge_values(array):
     with np.errstate(all="ignore"):
         edged.flat[: len(EDGE_VALUES)] = np.array(EDGE_VALUES).astype(array.dtype)
     return edged
-
-
-def assert_same_bits(actual, expected):
-    """But for the sign and payload of NaNs, which no device keeps."""
-    for x, y in zip(actual, expected, strict=True):
-        assert (x.dtype, x.shape) == (y.dtype, y.shape)
-        np.testing.assert_array_equal(x != x, y != y)
-        assert x[x == x].tobytes() == y[y == y].tobytes()
 
 
 @pytest.mark.parametrize(

@@ -24,10 +24,10 @@ ENTRY main {
 
 BATCH_MINOR = """
 ENTRY main {
-  x = f32[16,16,2] parameter(0)
-  y = f32[2,16,16] parameter(1)
-  a = f32[16,16,2] negate(x)
-  ROOT z = f32[2,16,16] dot(a, y), lhs_batch_dims={2}, lhs_contracting_dims={1},
+  x = f32[192,192,2] parameter(0)
+  y = f32[2,192,192] parameter(1)
+  a = f32[192,192,2] negate(x)
+  ROOT z = f32[2,192,192] dot(a, y), lhs_batch_dims={2}, lhs_contracting_dims={1},
       rhs_batch_dims={0}, rhs_contracting_dims={1}
 }"""
 

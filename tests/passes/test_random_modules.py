@@ -4,29 +4,23 @@ import numpy as np
 import pytest
 
 from hloscope.analysis.evaluator import evaluate
-from hloscope.hardware import H100
+from hloscope.hardware import H100, host
 from hloscope.passes.buffers import assign_buffers
 from hloscope.passes.context import Context, Options
-from hloscope.passes.pipeline import PASSES, optimize, run_pass
+from hloscope.passes.pipeline import PASSES, optimize
 from hloscope.runtime.executable import compile
 from hloscope.text import parse
 from support.memory_machine import run_in_buffers
+from support.passes import after
 from support.random_modules import random_inputs, random_module
 
 CONTEXT = Context(H100)
-BY_NAME = {each.name: each for each in PASSES}
 OPTIONAL = frozenset(each.name for each in PASSES if each.optional)
 
 
 def assert_equal(actual, expected, where=""):
     for x, y in zip(actual, expected, strict=True):
         np.testing.assert_array_equal(x, y, where, strict=True)
-
-
-def after(names, module):
-    for name in names:
-        module = run_pass(BY_NAME[name], module, CONTEXT).module
-    return module
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -36,7 +30,7 @@ def test_every_pass_keeps_values_and_buffers_hold_them(seed):
     expected = evaluate(module, inputs)
     # With nothing cleaned up, far more reaches the late passes.
     disabled = OPTIONAL if seed % 3 == 0 else frozenset()
-    compilation = optimize(module, Context(H100, Options(disabled)))
+    compilation = optimize(module, Context((H100, host())[seed % 2], Options(disabled)))
     for step in compilation.steps[1:]:
         assert_equal(evaluate(step.module, inputs), expected, step.name)
     assert_equal(run_in_buffers(compilation.module, compilation.buffers, inputs), expected)
@@ -47,7 +41,7 @@ def test_copies_and_buffers_without_fusion(seed):
     module = parse(random_module(seed))
     inputs = random_inputs(module, seed)
     names = ["inline", "lower-dots", "layout-assignment", "copy-insertion", "schedule"]
-    scheduled = after(names, module)
+    scheduled = after(names, module, Context(host()))
     actual = run_in_buffers(scheduled, assign_buffers(scheduled), inputs)
     assert_equal(actual, evaluate(module, inputs))
 
@@ -66,7 +60,7 @@ def test_a_clone_made_after_any_pass_compiles_alike(seed):
 @pytest.mark.parametrize("seed", range(300, 340))
 def test_assigning_layouts_again_gives_the_same_module(seed):
     names = ["inline", "simplify", "lower-dots", "dce", "layout-assignment"]
-    once = after(names, parse(random_module(seed)))
+    once = after(names, parse(random_module(seed)), Context(host()))
     assert str(after(["layout-assignment"], once)) == str(once)
 
 

@@ -84,6 +84,22 @@ def executions(module: Module, regions: list[Region], unknown: int | None = None
     return counts
 
 
+def has_tuple_state(module: Module, loop: Instruction) -> bool:
+    """Whether the loop only ever takes its state apart and puts the next one together."""
+    condition, body = (module.computations[name] for name in loop.callees)
+    readers = [user for each in (condition, body) for user in each.users(each.parameters[0])]
+    is_built = body.root.opcode == "tuple" and not body.user_count(body.root)
+    return is_built and all(user.opcode == "get-tuple-element" for user in readers)
+
+
+def state_index(region: Computation, each: Instruction) -> int | None:
+    """Which element of its region's parameter `each` takes, if it does that."""
+    is_element = (
+        each.opcode == "get-tuple-element" and region[each.operands[0]].opcode == "parameter"
+    )
+    return each.attrs["index"] if is_element else None
+
+
 def _trips(gap: int, step: int, direction: str) -> int | None:
     """For how many n from 0 on `gap + n * step` stands in `direction` to zero, without a break."""
     if direction in ("GT", "GE"):

@@ -85,6 +85,14 @@ def listed(names: Iterable[object], limit: int = 4) -> str:
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
+def add_twin(
+    rewriter: Rewriter, target: Computation, each: Instruction, operands: Sequence[Instruction]
+) -> Instruction:
+    """The same op on other operands, perhaps in another computation."""
+    opcode, shape, attrs = each.opcode, each.shape, each.attrs
+    return rewriter.add(target, opcode, shape, operands, attrs, like=each, name=each.name)
+
+
 def copy_into(
     rewriter: Rewriter,
     target: Computation,
@@ -98,9 +106,7 @@ def copy_into(
         if each.id in given:
             continue
         operands = [twins[id] for id in each.operands]
-        twin = twins[each.id] = rewriter.add(
-            target, each.opcode, each.shape, operands, each.attrs, like=like(each), name=each.name
-        )
+        twin = twins[each.id] = add_twin(rewriter, target, like(each), operands)
         for before in source.control_predecessors(each):
             rewriter.add_control_edge(target, twins[before.id], twin)
     return twins

@@ -6,13 +6,17 @@ from typing import NamedTuple
 from hloscope.analysis.effects import has_dynamic_shapes
 from hloscope.analysis.gemm import DotAxes, dot_axes
 from hloscope.hardware import Hardware
-from hloscope.ir import DType, Instruction
+from hloscope.ir import Computation, DType, Instruction, array_shape
 from hloscope.ops.builder import Builder
 from hloscope.passes import editing
 from hloscope.passes.context import Context
+from hloscope.passes.layout.orders import order_of
 from hloscope.passes.rewriter import Rewriter
 
 _TINY = 512  # multiplications in one matrix product, whatever the batch
+_SMALL_FOR_A_GPU = 1 << 22  # in all: below this, a fused kernel beats a call to cuBLAS
+_WORTH_PADDING = 1 << 30
+_ALIGNMENT = 16  # bytes of a leading dimension, without which cuBLAS is several times slower
 _HALVES = (DType.F16, DType.BF16)
 
 
@@ -27,29 +31,48 @@ class _Side(NamedTuple):
 def run(rewriter: Rewriter, context: Context) -> None:
     for computation in rewriter.module.reachable():
         for id in [each.id for each in computation.instructions if each.opcode == "dot"]:
-            dot = computation[id]
-            if has_dynamic_shapes(computation, dot):
-                continue
-            x, y = computation.operands(dot)
-            lhs = _Side(x, dot_axes(dot, "lhs", x.shape.rank))
-            rhs = _Side(y, dot_axes(dot, "rhs", y.shape.rank))
-            build = editing.builder(rewriter, computation, dot)
-            wide = _accumulator(x.shape.dtype, y.shape.dtype, dot.shape.dtype)
-            if reason := _unfit_for_library(lhs, rhs, wide):
-                rule, why = "dot_to_reduce", f"{dot} {reason}, so it is a multiply and a reduce"
-                new = _multiply_and_reduce(build, lhs, rhs, wide)
-            else:
-                given, taken = _library_types(x, y, dot, wide, context.hardware)
-                if x.shape.dtype is y.shape.dtype is given and dot.shape.dtype is taken:
-                    rewriter.decline("dot_to_reduce", f"{dot} goes to the library as it is", dot)
-                    continue
-                rule, why = "convert_dot", f"the library computes {dot} from {given} into {taken}"
-                operands = build.convert(x, given), build.convert(y, given)
-                new = build.op("dot", *operands, shape=dot.shape.with_dtype(taken), **dot.attrs)
-            new = build.convert(new, dot.shape.dtype)
-            editing.move_control_edges(rewriter, computation, dot, new)
-            editing.replace(rewriter, computation, dot, new)
-            rewriter.record(rule, why, dot)
+            if not has_dynamic_shapes(computation, computation[id]):
+                _lower(rewriter, computation, computation[id], context.hardware)
+
+
+def _lower(
+    rewriter: Rewriter, computation: Computation, dot: Instruction, hardware: Hardware
+) -> None:
+    x, y = computation.operands(dot)
+    lhs = _Side(x, dot_axes(dot, "lhs", x.shape.rank))
+    rhs = _Side(y, dot_axes(dot, "rhs", y.shape.rank))
+    build = editing.builder(rewriter, computation, dot)
+    wide = _accumulator(x.shape.dtype, y.shape.dtype, dot.shape.dtype)
+    if reason := _unfit_for_library(lhs, rhs, wide, hardware):
+        rule, why = "dot_to_reduce", f"{dot} {reason}, so it is a multiply and a reduce"
+        new = _multiply_and_reduce(build, lhs, rhs, wide)
+    else:
+        given, taken = _library_types(x, y, dot, wide, hardware)
+        padded = _aligned_dims(lhs, rhs, given) if hardware.is_gpu else (x.shape.dims, y.shape.dims)
+        if padded != (x.shape.dims, y.shape.dims):
+            rule = "pad_dot"
+            why = f"{dot} is padded with zeros until its rows are multiples of {_ALIGNMENT} bytes"
+        elif not (x.shape.dtype is y.shape.dtype is given and dot.shape.dtype is taken):
+            rule, why = "convert_dot", f"the library computes {dot} from {given} into {taken}"
+        else:
+            rewriter.decline("dot_to_reduce", f"{dot} goes to the library as it is", dot)
+            return
+        x, y = (
+            build.pad(
+                build.convert(z, given),
+                0,
+                [(0, a - b) for a, b in zip(dims, z.shape.dims, strict=True)],
+            )
+            for z, dims in zip((x, y), padded, strict=True)
+        )
+        dims = [x.shape.dims[axis] for axis in lhs.axes.batch + lhs.axes.free]
+        dims += [y.shape.dims[axis] for axis in rhs.axes.free]
+        new = build.op("dot", x, y, shape=array_shape(taken, dims, dot.shape.layout), **dot.attrs)
+        new = build.slice(new, [(0, extent) for extent in dot.shape.dims])
+    new = build.convert(new, dot.shape.dtype)
+    editing.move_control_edges(rewriter, computation, dot, new)
+    editing.replace(rewriter, computation, dot, new)
+    rewriter.record(rule, why, dot)
 
 
 def _accumulator(lhs: DType, rhs: DType, result: DType) -> DType:
@@ -63,7 +86,7 @@ def _accumulator(lhs: DType, rhs: DType, result: DType) -> DType:
     return DType.S64 if result is DType.PRED and not lhs is rhs is result else result
 
 
-def _unfit_for_library(lhs: _Side, rhs: _Side, accumulator: DType) -> str:
+def _unfit_for_library(lhs: _Side, rhs: _Side, accumulator: DType, hardware: Hardware) -> str:
     m, n = (math.prod(side.extents(side.axes.free)) for side in (lhs, rhs))
     k = math.prod(lhs.extents(lhs.axes.contracting))
     if not (lhs.x.shape.size and rhs.x.shape.size):
@@ -74,7 +97,43 @@ def _unfit_for_library(lhs: _Side, rhs: _Side, accumulator: DType) -> str:
         return "is an outer product"
     if min(m, n) == 1:
         return "has a vector operand and is bound by memory"
-    return f"is only {m}x{k} by {k}x{n}" if m * n * k <= _TINY else ""
+    is_small = hardware.is_gpu and _multiplications(lhs, rhs) <= _SMALL_FOR_A_GPU
+    return f"is only {m}x{k} by {k}x{n}" if is_small or m * n * k <= _TINY else ""
+
+
+def _multiplications(lhs: _Side, rhs: _Side) -> int:
+    return lhs.x.shape.size * math.prod(rhs.extents(rhs.axes.free))
+
+
+def _aligned_dims(lhs: _Side, rhs: _Side, dtype: DType) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The operands' dimensions once each matrix has aligned rows.
+
+    Layouts are yet to be chosen, so the written ones say which way the rows will probably run.
+    """
+    left, right = list(lhs.x.shape.dims), list(rhs.x.shape.dims)
+    if _multiplications(lhs, rhs) >= _WORTH_PADDING:
+        lhs_minor, rhs_minor = (order_of(side.x.shape)[-1] for side in (lhs, rhs))
+        multiple = max(1, _ALIGNMENT // dtype.itemsize)
+        if lhs_minor in lhs.axes.free:
+            _round_up(left, lhs.axes.free, multiple)
+        _round_up(right, rhs.axes.free, multiple)  # the result's rows
+        if lhs_minor in lhs.axes.contracting or rhs_minor in rhs.axes.contracting:
+            _round_up(left, lhs.axes.contracting, multiple)
+            for a, b in zip(lhs.axes.contracting, rhs.axes.contracting, strict=True):
+                right[b] = left[a]
+    return tuple(left), tuple(right)
+
+
+def _round_up(dims: list[int], group: tuple[int, ...], multiple: int) -> None:
+    """Make the group's product a multiple, by growing the dimension that adds the least."""
+
+    def grown(axis: int) -> int:
+        others = math.prod(dims[other] for other in group if other != axis)
+        step = multiple // math.gcd(multiple, others)
+        return -(-dims[axis] // step) * step
+
+    axis = min(group, key=lambda axis: grown(axis) / dims[axis])
+    dims[axis] = grown(axis)
 
 
 def _library_types(

@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 
 from hloscope.analysis.effects import is_effectful
+from hloscope.analysis.loops import has_tuple_state, state_index
 from hloscope.ir import Computation, Instruction, tuple_shape
 from hloscope.ir.traversal import post_order
 from hloscope.passes import editing
@@ -15,14 +16,10 @@ def simplify_loop(rewriter: Rewriter, outer: Computation, loop: Instruction) -> 
     """Whether anything changed."""
     if unroll(rewriter, outer, loop):
         return True
-    condition, body = (rewriter.module.computations[name] for name in loop.callees)
-    if not (loop.shape.is_tuple and body.root.opcode == "tuple" and not body.user_count(body.root)):
+    if not has_tuple_state(rewriter.module, loop):
         return False
-    for inner in (condition, body):
-        if any(user.opcode != "get-tuple-element" for user in inner.users(inner.parameters[0])):
-            return False
     before = len(rewriter.decisions)
-    state = _State(rewriter, outer, loop, condition, body)
+    state = _State(rewriter, outer, loop)
     state.bypass_invariants()
     state.merge_counters()
     state.remove_dead()
@@ -32,17 +29,10 @@ def simplify_loop(rewriter: Rewriter, outer: Computation, loop: Instruction) -> 
 class _State:
     """A loop whose state is a tuple, which its body and condition read element by element."""
 
-    def __init__(
-        self,
-        rewriter: Rewriter,
-        outer: Computation,
-        loop: Instruction,
-        condition: Computation,
-        body: Computation,
-    ) -> None:
+    def __init__(self, rewriter: Rewriter, outer: Computation, loop: Instruction) -> None:
         self.rewriter, self.outer, self.loop = rewriter, outer, loop
-        self.condition, self.body = condition, body
-        self.states = {each.name: each.parameters[0] for each in (condition, body)}
+        self.condition, self.body = (rewriter.module.computations[name] for name in loop.callees)
+        self.states = {each.name: each.parameters[0] for each in (self.condition, self.body)}
         self.states[outer.name] = loop
 
     def _readers(self, computation: Computation) -> dict[int, list[Instruction]]:
@@ -52,10 +42,6 @@ class _State:
             if user.opcode == "get-tuple-element" and not computation.has_control_edges(user):
                 readers.setdefault(user.attrs["index"], []).append(user)
         return readers
-
-    def _index(self, computation: Computation, each: Instruction) -> int | None:
-        reads_state = each.operands == (self.states[computation.name].id,)
-        return each.attrs["index"] if each.opcode == "get-tuple-element" and reads_state else None
 
     def _initial(self) -> list[Instruction]:
         """The elements that the loop starts from, where its operand shows them."""
@@ -73,7 +59,7 @@ class _State:
         readers = {each.name: self._readers(each) for each in (outer, self.condition, body)}
         nexts = body.operands(body.root)
         for index, start in enumerate(self._initial()):
-            if self._index(body, nexts[index]) != index:
+            if state_index(body, nexts[index]) != index:
                 continue
             if later := readers[outer.name].get(index):
                 self._redirect(outer, later, start)
@@ -96,7 +82,7 @@ class _State:
     def _sink(self, recipe: list[Instruction], inner: Computation) -> Instruction:
         made: list[Instruction] = []
         for each in recipe:
-            made = [self.rewriter.add(inner, each.opcode, each.shape, made, each.attrs, like=each)]
+            made = [editing.add_twin(self.rewriter, inner, each, made)]
         return made[0]
 
     def merge_counters(self) -> None:
@@ -110,7 +96,7 @@ class _State:
             if step.opcode != "add" or known(start) is None:
                 continue
             counter, amount = body.operands(step)
-            if self._index(body, counter) != index or known(amount) is None:
+            if state_index(body, counter) != index or known(amount) is None:
                 continue
             key = start.shape.dtype, start.shape.dims, start.attrs["value"], amount.attrs["value"]
             if (first := first_of.setdefault(key, index)) == index:
@@ -167,7 +153,7 @@ class _State:
         ]
 
         def before(id: int) -> tuple[int, ...]:
-            index = self._index(inner, inner[id])
+            index = state_index(inner, inner[id])
             if index is None:
                 return inner[id].operands
             needed.add(index)

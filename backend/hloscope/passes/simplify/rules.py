@@ -66,10 +66,11 @@ RULES: dict[str, list[Rule]] = {}
 """By opcode, in the order in which they are tried."""
 
 
-def rule(*opcodes: str) -> Callable[[Rule], Rule]:
+def rule(*opcodes: str, first: bool = False) -> Callable[[Rule], Rule]:
     def register(function: Rule) -> Rule:
         for opcode in opcodes:
-            RULES.setdefault(opcode, []).append(function)
+            rules = RULES.setdefault(opcode, [])
+            rules.insert(0 if first else len(rules), function)
         return function
 
     return register

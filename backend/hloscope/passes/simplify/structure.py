@@ -54,10 +54,17 @@ def constant_branch(each: Instruction, site: Site) -> Outcome:
     return Replace(root, f"{each} always runs {branch.name}")
 
 
-@rule(*sorted(ELEMENTWISE), "broadcast", "iota", "reshape", "transpose", "reverse", "slice", "pad")
-@rule("concatenate", "dynamic-slice", "dynamic-update-slice", "gather", "scatter", "dot", "sort")
-@rule("reduce", "reduce-window")
+_COMPUTING = (
+    *sorted(ELEMENTWISE),
+    *("broadcast", "iota", "reshape", "transpose", "reverse", "slice", "pad", "concatenate"),
+    *("dynamic-slice", "dynamic-update-slice", "gather", "scatter", "dot", "sort"),
+    *("reduce", "reduce-window"),
+)
+
+
+@rule(*_COMPUTING, first=True)
 def empty_array(each: Instruction, site: Site) -> Outcome:
+    """Comes first, so that no other rule needs to think of empty results."""
     if not each.shape.is_array or each.shape.size:
         return None
     empty = site.build.constant(np.zeros(each.shape.dims), each.shape.dtype)
