@@ -23,17 +23,21 @@ from hloscope.text.attributes import (
 )
 from hloscope.text.instructions import INLINE_OPCODES, NO_ATTRS, REWRITTEN_OPCODES, Body, agrees
 from hloscope.text.literals import read_literal
-from hloscope.text.scanner import NAME, read_whole
+from hloscope.text.scanner import NAME, Scanner, read_whole
 from hloscope.text.shapes import read_shape
 
 # `[^x]*` with a single x scans several times faster than any other class, and so is preferred even
 # where it lets through too much: the pieces are checked when they are first read.
 _LINE = re.compile(
-    rf"(ROOT )?+%?+({NAME}) = ((?:[a-z][^ ]*+|\([^)]*+\)(?= )|\(.*?\)) [a-z][^(]*+)"
-    r"\(([^)]*+(?:\)(?:[}(A-Z]| %)[^)]*+)*+)\)"
-    r"(.*+)(\n)[ \t]*+(?=[%}]|[A-Za-z_][^ ]*+ )"
+    rf"\n[ \t]*+(ROOT )?+%?+({NAME}) = "
+    r"((?:[a-z][^ ]*+|\([^)]*+\)(?= )|\(.*?\)) [a-z][^(]*+)"  # shape and opcode
+    # One or two plain operands, as most ops have, or else all that is in the parentheses.
+    rf"\((?:%?+({NAME})(?:, %?+({NAME}))?+|([^)]*+(?:\)(?:[}}(A-Z]| %)[^)]*+)*+))\)"
+    r"(.*+)(?=\n\s*+(?:[%}]|[A-Za-z_][^ ]*+ ))"  # attributes, unless more may follow on the next line
 )
 _OPCODE = re.compile(NAME)
+_NAME = re.compile(rf"%?({NAME})")
+_NUMBER = re.compile(r"[0-9]{1,18}")
 _METADATA = re.compile(r'(?:[a-z_]++=(?:"[^"]*+(?<!\\)"|[0-9]++) ?+)*+(?=\})')
 _INDEX_COMMENT = re.compile(r"/\*index=[0-9]++\*/")
 _NEXT_ATTRIBUTE = re.compile(r", (?=[a-z][a-z_-]*+=)")
@@ -75,41 +79,36 @@ class LineReader:
     def read(self, body: Body) -> None:
         """Read instructions for as long as they are plain."""
         scanner, computation, ids = body.scanner, body.computation, body.ids
-        text, pos, id = scanner.text, scanner.pos, body.module.next_id
-        if text.find("\n", scanner.last_end, pos) < 0:
+        text, id = scanner.text, body.module.next_id
+        pos = text.rfind("\n", scanner.last_end, scanner.pos)
+        if pos < 0:
             return
-        line, column, _ = scanner.span(pos)
-        line_break = pos - column
+        line = scanner.span(scanner.pos).line
         heads, tails, find, put = self._heads, self._tails, ids.get, computation.put
         cut = _LINE.match
         new = tuple.__new__  # several times faster than a named tuple's own constructor
         while match := cut(text, pos):
-            root, name, head_text, inside, tail_text, _ = match.groups()
+            root, name, head_text, first, second, inside, tail_text = match.groups()
             head, tail = heads[head_text], tails[tail_text]
             if head is None or tail is None or name in ids or (root and computation.root_id >= 0):
                 break
             shape, opcode, length, inlines = head
             attrs, metadata, calls = tail
-            operands: tuple[Any, ...] | None = ()
+            operands: tuple[int | None, ...] = ()
             if inlines is not None:
-                if (inline := inlines[inside]) is None:
+                if first or (inline := inlines[inside]) is None:
                     break
                 attrs = {**attrs, **inline} if attrs else inline
-            elif inside:
-                first, comma, others = inside.removeprefix("%").replace(", %", ", ").partition(", ")
-                if not comma:
-                    operands = (find(first),)
-                elif ", " in others:
-                    operands = (find(first), *map(find, others.split(", ")))
-                else:
-                    operands = (find(first), find(others))
-                if None in operands and (operands := self._annotated(body, inside)) is None:
+            else:
+                if first:
+                    operands = (find(first), find(second)) if second else (find(first),)
+                elif inside:
+                    operands = self._operands(body, inside)
+                if None in operands:
                     break
-            span = new(Span, (line, match.end(3) - length - line_break, length))
-            instruction = new(
-                Instruction, (id, name, opcode, shape, operands, attrs, metadata, span)
-            )
-            put(instruction)
+            span = new(Span, (line, match.end(3) - length - pos, length))
+            fields = (id, name, opcode, shape, operands, attrs, metadata, span)
+            put(instruction := new(Instruction, fields))
             ids[name] = id
             if root:
                 computation.root_id = id
@@ -117,23 +116,21 @@ class LineReader:
                 body.callers.append(instruction)
             id += 1
             line += 1
-            line_break, pos = match.start(6), match.end()
+            pos = match.end()
         if id > body.module.next_id:
             body.module.next_id = id
-            scanner.jump(pos, line, line_break + 1)
+            scanner.jump(pos + 1, line)
 
-    def _annotated(self, body: Body, inside: str) -> tuple[int, ...] | None:
-        """Operands that come with their shapes, or with `/*index=5*/` comments."""
+    def _operands(self, body: Body, inside: str) -> tuple[int | None, ...]:
+        """Any number, with or without their shapes. None stands for one that is not plain."""
         found = []
         for piece in [inside] if inside[0] == "(" else _split(inside):
             shape_text, _, name = piece.rpartition(" ")
             id = body.ids.get(name.removeprefix("%"))
-            if id is None:
-                return None
-            if shape_text:
+            if shape_text and id is not None:
                 shape, actual = self.shapes[shape_text], body.computation[id].shape
                 if shape is not actual and not (shape and agrees(shape, actual)):
-                    return None
+                    id = None
             found.append(id)
         return tuple(found)
 
@@ -185,14 +182,19 @@ def _split(text: str) -> list[str]:
 
 def _read_attribute(text: str) -> tuple[str, Any] | None:
     key, _, written = text.partition("=")
-    value = read_whole(reader_for(key, INSTRUCTION_READERS), written)
-    return None if value is None else (intern(key), value)
+    read, key = reader_for(key, INSTRUCTION_READERS), intern(key)
+    # Channels and callees rarely repeat.
+    if read is Scanner.integer and _NUMBER.fullmatch(written):
+        return key, int(written)
+    if read is Scanner.name and (name := _NAME.fullmatch(written)):
+        return key, name[1]
+    value = read_whole(read, written)
+    return None if value is None else (key, value)
 
 
 def _read_inline(opcode: str, shape: Shape, text: str) -> Attrs | None:
     if opcode == "parameter":
-        plain = text.isascii() and text.isdigit() and len(text) < 10
-        return {"number": int(text)} if plain else None
+        return {"number": int(text)} if _NUMBER.fullmatch(text) else None
     if len(text) > _LONGEST_SHARED_CONSTANT or shape.nbytes > 16 * len(text) or "\n" in text:
         return None
     literal = read_whole(partial(read_literal, shape=shape), text)

@@ -65,10 +65,10 @@ class Scanner:
         elif gap := _GAP.match(self.text, end):
             self.pos = gap.end()
 
-    def jump(self, pos: int, line: int, line_start: int) -> None:
-        """Move on to the first token of a line, for a caller that has counted the lines."""
-        self.pos = self._counted = pos
-        self._line, self._line_start, self.last_end = line, line_start, line_start - 1
+    def jump(self, line_start: int, line: int) -> None:
+        """Move on to the first token from a line on, for a caller that has counted the lines."""
+        self._line, self._counted, self._line_start = line, line_start, line_start
+        self.advance(line_start - 1)
 
     def sees(self, token: str) -> bool:
         return self.text.startswith(token, self.pos)
