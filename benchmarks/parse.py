@@ -47,7 +47,7 @@ def count_and_bytes(text: str) -> tuple[int, int]:
 def generated(length: int) -> str:
     lines = [
         f"  %x.{n} = f32[8,128]{{1,0}} add(%x.{n - 1}, %x.{n // 2}), "
-        f'metadata={{op_name="jit(step)/layer_{n // 50}/add" stack_frame_id={n % 97}}}\n'
+        f'metadata={{op_name="jit(step)/layer_{n // 50}/add" source_line={n % 97}}}\n'
         for n in range(1, length)
     ]
     return f"HloModule chain\nENTRY main {{\n  %x.0 = f32[8,128] parameter(0)\n{''.join(lines)}}}\n"

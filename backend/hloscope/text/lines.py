@@ -33,7 +33,7 @@ _LINE = re.compile(
     r"((?:[a-z][^ ]*+|\([^)]*+\)(?= )|\(.*?\)) [a-z][^(]*+)"  # shape and opcode
     # One or two plain operands, as most ops have, or else all that is in the parentheses.
     rf"\((?:%?+({NAME})(?:, %?+({NAME}))?+|([^)]*+(?:\)(?:[}}(A-Z]| %)[^)]*+)*+))\)"
-    r"(.*+)(?=\n\s*+(?:[%}]|[A-Za-z_][^ ]*+ ))"  # attributes, unless more may follow on the next line
+    r"(.*+)(?=\n\s*+(?:[%}]|[A-Za-z_][^ ]*+ ))"  # attributes, if the next line adds none
 )
 _OPCODE = re.compile(NAME)
 _NAME = re.compile(rf"%?({NAME})")
