@@ -11,16 +11,18 @@ from hloscope.passes.bitcasts import lift_bitcasts
 from hloscope.passes.context import Context
 from hloscope.passes.copies import CopyRecord
 from hloscope.passes.layout.check import check_layouts
-from hloscope.passes.layout.constraints import Problem
+from hloscope.passes.layout.constraints import rule_for
 from hloscope.passes.layout.explain import Narrator, Story
 from hloscope.passes.layout.graph import Demand, Node, Use
 from hloscope.passes.layout.orders import layout_of, order_of
+from hloscope.passes.layout.problem import Problem
 from hloscope.passes.layout.relations import SAME
 from hloscope.passes.layout.solver import Solver
 from hloscope.passes.rewriter import Rewriter
 
 # The register of added copies lives in the module, so it survives printing and cloning.
 _REGISTERED = {"frontend_attributes": '{added_by="layout-assignment"}'}
+_KEPT_BY_BITCASTS = ("sharding", "frontend_attributes")
 
 Identity = tuple[int, ShapeIndex]
 """An array, as the instruction that makes it and its place in that one's result."""
@@ -44,7 +46,7 @@ def run(rewriter: Rewriter, context: Context) -> None:
         earlier |= _remove_registered(rewriter, computation)
 
     found = regions(module)
-    problem = Problem(module, found)
+    problem = Problem(module, found, rule_for)
     solver = Solver(problem.nodes, problem.uses)
     solver.solve()
     writer = _Writer(rewriter, problem, solver, executions(module, found), earlier.copy())
@@ -202,9 +204,6 @@ class _Writer:
         if old := self.earlier.pop((_identity(computation, x, ()), shape), None):
             return self.rewriter.put(computation, old._replace(opcode=opcode, operands=(x.id,)))
         return self.rewriter.add(computation, opcode, shape, [x], _REGISTERED, like=like)
-
-
-_KEPT_BY_BITCASTS = ("sharding", "frontend_attributes")
 
 
 def _is_opaque(node: Node) -> bool:

@@ -68,7 +68,7 @@ def divide_by_power_of_two(each: Instruction, site: Site) -> Outcome:
     if value is None or not dtype.is_float:
         return None
     number = float(value)
-    limits = ml_dtypes.finfo(dtype.numpy)  # type: ignore[no-untyped-call]
+    limits = ml_dtypes.finfo(dtype.numpy)
     is_power = abs(math.frexp(number)[0]) == 0.5
     if not (is_power and float(limits.smallest_normal) <= abs(1 / number) <= float(limits.max)):
         return Decline(f"1/{number:g} is not exact, so a product would round otherwise than {each}")
