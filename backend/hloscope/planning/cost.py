@@ -28,6 +28,8 @@ TRANSCENDENTAL = 16
 
 # A GPU core hides latency only with about this many threads.
 _BUSY_THREADS = 256
+# What each load adds to the time of a GPU thread that has a few in flight at once.
+_LOAD_SECONDS = 40e-9
 
 
 class Cost(NamedTuple):
@@ -71,8 +73,8 @@ def estimate(
 
     # Reads of one array at addresses that differ by a constant, as in a stencil, are one stream.
     streams: dict[tuple[int, Expr], list[Element]] = {}
+    loads = sum(map(count, walk.loaded))
     for element in walk.loaded:
-        operations += count(element)
         at = region.accesses.address(element)
         streams.setdefault((element[0], at - at.offset), []).append(element)
     read: dict[int, float] = {}
@@ -85,7 +87,11 @@ def estimate(
             traffic *= waste(at, offsets, sweep.fastest, shape.dtype.itemsize)
         cached = id in read and shape.nbytes < hardware.cache_bytes // 4
         read[id] = max(read[id], traffic) if cached else read.get(id, 0) + traffic
-    return timed(int(sum(read.values())), written, operations, plan, hardware)
+    cost = timed(int(sum(read.values())), written, operations + loads, plan, hardware)
+    if not hardware.is_gpu:
+        return cost
+    one_thread = _LOAD_SECONDS * loads / (plan.blocks * plan.threads * plan.width)
+    return cost._replace(seconds=max(cost.seconds, hardware.launch_seconds + one_thread))
 
 
 def timed(read: int, written: int, operations: int, plan: Plan, hardware: Hardware) -> Cost:

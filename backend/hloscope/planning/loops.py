@@ -134,7 +134,7 @@ def _takes_vectors(goes_to: Expr, position: Expr, width: int) -> bool:
 def plan_update(region: Region, op: Instruction, hardware: Hardware) -> Planned:
     targets, updates = updates_of(op, region.operands(op))
     if any(target.id in region.members for target in targets):
-        raise Unplannable(f"{op} overwrites its operand, which must therefore be in memory")
+        raise Unplannable(f"a {op.opcode} overwrites its operand, which must be in memory")
     size, itemsizes = updates[0].shape.size, [each.shape.dtype.itemsize for each in updates]
     if not size:
         plan = UpdatePlan(blocks=0, rows=0, columns=0, span=1, order="parallel", reads_in_step=True)

@@ -16,16 +16,15 @@ def plan_region(region: Region, hardware: Hardware, tiles: Tiles) -> Planned:
     if not any(root.shape.size for root in region.roots):
         return NOTHING_TO_DO
     op = in_place_op(region)
-    for each in region.instructions:
-        if each.opcode == "scatter" and (op is None or each.id != op.id):
-            raise Unplannable(f"{each} writes in place, so it must be its kernel's only result")
+    if any(each.opcode == "scatter" and each is not op for each in region.instructions):
+        raise Unplannable("a scatter writes in place, so it must be its kernel's only result")
     if op:
         return plan_update(region, op, hardware)
     if planned := plan_reduction(region, hardware):
         return planned
     size = region.roots[0].shape.size
-    if other := next((root for root in region.roots if root.shape.size != size), None):
-        raise Unplannable(f"{region.roots[0]} and {other} have different numbers of elements")
+    if others := [root.shape.size for root in region.roots if root.shape.size != size]:
+        raise Unplannable(f"it would have results of {size:,} and of {others[0]:,} elements")
     walk = region.walk(
         region.accesses.element_at(root, flat_position(size)) for root in region.roots
     )

@@ -95,7 +95,7 @@ def first_nonfinite(executable: Executable, inputs: Sequence[Array]) -> Finding 
         spoilt: dict[int, tuple[int, ...]] = {}
 
         def note(instruction: Instruction, value: Value, iterations: tuple[int, ...]) -> None:
-            if instruction.id not in spoilt and _trouble(value) >= level:
+            if instruction.id not in spoilt and _trouble(value) == level:
                 spoilt[instruction.id] = iterations
 
         if _trouble(tuple(_repeat(Evaluator(module, note), launch))) < level:
@@ -123,6 +123,7 @@ def _trail(
     while True:
         last = trail[-1]
         earlier = [each for each in homes[last.id].operands(last) if each.id in spoilt]
+        earlier = [each for each in earlier if spoilt[each.id] <= spoilt.get(last.id, ())]
         if not earlier and last.opcode in ("fusion", "while"):
             root = module.computations[last.callees[-1]].root
             earlier = [root] if root.id in spoilt else []

@@ -1,10 +1,8 @@
 """Reads a whole module: its header, its stack-frame tables and its computations."""
 
-import gc
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 
+from hloscope.collector import collector_paused
 from hloscope.errors import HloError, MalformedHlo, Source
 from hloscope.ir import Computation, Module, Shape
 from hloscope.ir.attribute_text import legal_name, unquoted
@@ -69,7 +67,7 @@ class ModuleReader:
 
     def read(self) -> Module:
         module, scanner = self.module, self.scanner
-        with module.locating_errors(), _collector_paused():
+        with module.locating_errors(), collector_paused():
             try:
                 self._read_header()
                 while self.finds_computation() or not module.computations:
@@ -249,15 +247,3 @@ class ModuleReader:
         return MalformedHlo(
             f"the module looks truncated: {error.message}", error.span, TRUNCATED_HINT
         )
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """All that parsing allocates stays alive, so looking for garbage in it only costs time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

@@ -1,6 +1,6 @@
 """A computation as groups of instructions: kernels to be, and what stands between them."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -10,12 +10,13 @@ from hloscope.ops import ELEMENTWISE
 from hloscope.passes.context import Context
 from hloscope.planning.cost import Planned
 from hloscope.planning.planner import plan_region
-from hloscope.planning.region import Accesses, Region
+from hloscope.planning.region import Accesses, Region, Unplannable
 
 MAX_MEMBERS = 400
 MAX_BUFFERS = 96  # operands and results of one kernel
 _SEARCH_LIMIT = 600  # groups looked at for a path, before the two ends count as too far apart
 
+_UNPLANNED = ("value", "to_apply", "sharding", "frontend_attributes", "backend_config")
 _FUSIBLE = (ELEMENTWISE | {*INDEX_MAPS, "copy", "iota", "scatter"}) - {"get-tuple-element"}
 
 
@@ -56,6 +57,12 @@ class Graph:
         self.home: dict[int, Group] = {}  # by output
         self.readers: dict[int, dict[Group, None]] = {op.id: {} for op in self.order}
         self._stamps = count(-1, -1)
+        self._plans: dict[Hashable, Planned | str] = {}
+        numbers: dict[Hashable, int] = {}
+        self._kinds = {op.id: numbers.setdefault(self._kind(op), len(numbers)) for op in self.order}
+        self._shapes = {op.id: numbers.setdefault(op.shape, len(numbers)) for op in self.order}
+        self._operands = {op.id: op.operands for op in self.order}
+        self.nbytes = {op.id: op.shape.nbytes for op in self.order}
 
     def groups(self) -> list[Group]:
         """Each after those that it reads."""
@@ -89,12 +96,43 @@ class Graph:
         return list(dict.fromkeys([each for id in group.outputs for each in self.readers[id]]))
 
     def plan(self, group: Group) -> Planned:
-        """Raises Unplannable."""
+        """Raises Unplannable. The ids in the plan may be those of another group like this one."""
         if group.planned is None:
-            roots = tuple(self.computation[id] for id in group.outputs)
-            region = Region(self.accesses, group.members, roots)
-            group.planned = plan_region(region, self.context.hardware, self.context.tiles)
+            structure = self._structure(group)
+            if structure not in self._plans:
+                roots = tuple(self.computation[id] for id in group.outputs)
+                region = Region(self.accesses, group.members, roots)
+                try:
+                    self._plans[structure] = plan_region(
+                        region, self.context.hardware, self.context.tiles
+                    )
+                except Unplannable as why:
+                    self._plans[structure] = str(why)
+            if isinstance(found := self._plans[structure], str):
+                raise Unplannable(found)
+            group.planned = found
         return group.planned
+
+    def _structure(self, group: Group) -> Hashable:
+        """Equal for groups that differ only in their ids, as the layers of a model do."""
+        ids = [*group.members, *group.inputs]
+        place = dict(zip(ids, count()))
+        wiring = [place[operand] for id in group.members for operand in self._operands[id]]
+        return (
+            tuple([self._kinds[id] for id in group.members]),
+            tuple([self._shapes[id] for id in group.inputs]),
+            tuple(wiring),
+            tuple([place[id] for id in group.outputs]),
+        )
+
+    def _kind(self, op: Instruction) -> Hashable:
+        """All that planning reads of an instruction."""
+        attrs = [(key, value) for key, value in op.attrs.items() if key not in _UNPLANNED]
+        if op.opcode in ("reduce", "reduce-window") and is_fusible(self.computation, op):
+            attrs.append(("to_apply", self.accesses.init_can_repeat(op)))
+        elif op.opcode == "scatter":
+            attrs.append(("to_apply", op.attrs["to_apply"]))
+        return op.opcode, op.shape, len(op.operands), *attrs
 
     def between(self, early: Group, late: Group) -> list[Group] | Group | None:
         """The groups that must move behind the two if they merge.

@@ -108,7 +108,7 @@ class Fuser:
         self._push(move, math.inf if self._is_forced(move) else saving)
 
     def _bytes(self, ids: list[int] | tuple[int, ...]) -> int:
-        return sum(self.graph.computation[id].shape.nbytes for id in ids)
+        return sum([self.graph.nbytes[id] for id in ids])
 
     def _at_most(self, bytes_saved: int) -> float:
         return self._hardware.launch_seconds + 1.05 * bytes_saved / self._hardware.bandwidth

@@ -52,7 +52,7 @@ class _Seed:
         fits = (
             len(group.members) < MAX_MEMBERS and len(group.inputs) + len(op.operands) < MAX_BUFFERS
         )
-        return fits and (op.opcode in _FREE or self.paths[op.id] is not None)
+        return fits and (op.opcode in _FREE or op.shape.size == 1 or self.paths[op.id] is not None)
 
     def take(self, op: Instruction) -> None:
         graph, group, path = self.graph, self.group, self.paths[op.id]

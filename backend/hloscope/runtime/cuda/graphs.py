@@ -1,12 +1,12 @@
 """CUDA graphs, which pycuda lacks: many launches for the price of one."""
 
-import gc
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 from cuda.bindings import driver
 
+from hloscope.collector import collector_paused
 from hloscope.errors import DeviceError
 from hloscope.runtime.device import Recording
 
@@ -43,14 +43,11 @@ class Graphs:
 
     def _capture(self, launches: Callable[[], None]) -> Any:
         # Unloading a collected module on this thread would spoil the capture.
-        collecting = gc.isenabled()
-        gc.disable()
         mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
-        try:
+        with collector_paused():
             _checked(driver.cuStreamBeginCapture(self._stream, mode))
-            launches()
-        finally:
-            outcome = driver.cuStreamEndCapture(self._stream)
-            if collecting:
-                gc.enable()
+            try:
+                launches()
+            finally:
+                outcome = driver.cuStreamEndCapture(self._stream)
         return _checked(outcome)

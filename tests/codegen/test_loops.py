@@ -1,0 +1,131 @@
+import re
+
+import numpy as np
+import pytest
+
+import hloscope
+from support.devices import check_everywhere, emitters, module_of
+
+
+@pytest.mark.parametrize(
+    ("dtype", "size"), [("f32", 4096), ("bf16", 4099), ("s8", 5000), ("f64", 1001)]
+)
+def test_loops_load_and_store_16_bytes(dtype, size):
+    module = module_of(f"x = {dtype}[{size}] parameter(0)\nROOT y = {dtype}[{size}] multiply(x, x)")
+    (kernel,) = check_everywhere(module)
+    for access in r"ld\.global\.nc", r"st\.global":
+        assert re.search(access + r"\.(v4\.b32|v2\.b64)", kernel.ptx())
+
+
+def test_a_value_that_is_used_twice_is_computed_once():
+    lines = [f"v{n + 1} = f32[64] add(v{n}, v{n})" for n in range(60)]
+    (kernel,) = check_everywhere(module_of("\n".join(["v0 = f32[64] parameter(0)", *lines])))
+    assert kernel.llvm_ir().count("fadd") == 60
+
+
+def test_a_value_from_one_branch_of_a_concatenate_is_not_used_outside_it():
+    check_everywhere(
+        module_of("""
+            x = f32[10,24] parameter(0)
+            e = f32[10,24] exponential(x)
+            a = f32[10,9] slice(e), slice={[0:10],[0:9]}
+            b = f32[10,15] slice(x), slice={[0:10],[9:24]}
+            joined = f32[10,24] concatenate(a, b), dimensions={1}
+            ROOT y = f32[10,24] add(joined, e)
+        """)
+    )
+
+
+def test_one_kernel_writes_several_outputs():
+    (kernel,) = check_everywhere(
+        module_of("""
+            x = f32[50,31] parameter(0)
+            e = f32[50,31] tanh(x)
+            positive = pred[50,31] compare(e, x), direction=GT
+            narrow = bf16[50,31] convert(e)
+            ROOT all = (f32[50,31], pred[50,31], bf16[50,31]) tuple(e, positive, narrow)
+        """)
+    )
+    assert len(kernel.instruction.shape.elements) == 3
+
+
+@pytest.mark.parametrize("start", [-(2**31), -1, 3, 2**31 - 1])
+def test_run_time_indices_cannot_leave_their_buffers(start):
+    module = module_of("""
+        x = f32[9,20] parameter(0)
+        i = s32[] parameter(1)
+        window = f32[4,6] dynamic-slice(x, i, i), dynamic_slice_sizes={4,6}
+        updated = f32[9,20] dynamic-update-slice(x, f32[4,6] negate(window), i, i)
+        rows = s32[4,1] broadcast(i), dimensions={}
+        taken = f32[4,20] gather(x, rows), offset_dims={1}, collapsed_slice_dims={0},
+            start_index_map={0}, index_vector_dim=1, slice_sizes={1,20}
+        added = f32[9,20] scatter(x, rows, taken), update_window_dims={1}, inserted_window_dims={0},
+            scatter_dims_to_operand_dims={0}, index_vector_dim=1, to_apply=add_f32
+        ROOT all = (f32[9,20], f32[4,20], f32[9,20]) tuple(updated, taken, added)
+    """)
+    check_everywhere(module, [np.arange(180, dtype=np.float32).reshape(9, 20), np.int32(start)])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "reducer", "width"),
+    [("f32", "add", 16), ("f32", "max", 7), ("s8", "add", 5), ("bf16", "max", 8)],
+)
+def test_colliding_scatters_are_atomic(dtype, reducer, width):
+    module = module_of(f"""
+        x = {dtype}[10,{width}] parameter(0)
+        rows = s32[700,1] parameter(1)
+        updates = {dtype}[700,{width}] parameter(2)
+        ROOT y = {dtype}[10,{width}] scatter(x, rows, updates),
+            update_window_dims={{1}}, inserted_window_dims={{0}},
+            scatter_dims_to_operand_dims={{0}}, index_vector_dim=1, to_apply={reducer}_{dtype}
+    """)
+    assert check_everywhere(module)[-1].plan.order == "atomic"
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"), [("[7,33]", 1), ("[100,3]", 0), ("[2,9000]", 1), ("[4,1]", 1)]
+)
+def test_sorts_of_any_length(shape, axis):
+    module = module_of(
+        f"ROOT y = f64{shape} sort(f64{shape} parameter(0)), dimensions={{{axis}}}, to_apply=less",
+        "less { ROOT c = pred[] compare(f64[] parameter(0), f64[] parameter(1)), direction=LT }",
+    )
+    assert "sort" in emitters(check_everywhere(module, tolerance=0))
+
+
+def test_a_pointwise_loop_is_one_kernel():
+    state = "(s32[], f32[203], f32[203])"
+    callees = f"""
+        body {{
+          state = {state} parameter(0)
+          step = f32[203] broadcast(f32[] convert(state#0)), dimensions={{}}
+          next = f32[203] tanh(f32[203] add(state#1, f32[203] multiply(state#2, step)))
+          ROOT out = {state} tuple(s32[] add(state#0, s32[] constant(1)), state#2, next)
+        }}
+        condition {{
+          state = {state} parameter(0)
+          ROOT go = pred[] compare(state#0, s32[] constant(300)), direction=LT
+        }}
+    """
+    module = module_of(
+        f"""
+        x = f32[203] parameter(0)
+        start = {state} tuple(s32[] constant(0), x, x)
+        ROOT end = {state} while(start), condition=condition, body=body
+        """,
+        callees,
+    )
+    kernels = check_everywhere(module)
+    assert [each.plan.trips for each in kernels if each.instruction.opcode == "while"] == [300]
+    assert all(each.computation.name == "main" for each in kernels)
+
+
+def test_addresses_past_2_to_the_31_use_64_bits():
+    module = module_of("""
+        i = s8[3,1073741827] iota(), iota_dimension=1
+        x = s8[3] parameter(0)
+        wide = s8[3,1073741827] broadcast(x), dimensions={0}
+        ROOT y = s8[3,1073741827] add(i, wide)
+    """)
+    (kernel,) = hloscope.compile(module, "simulator").kernels
+    assert re.search(r"udiv (<\d+ x )?i64", kernel.llvm_ir())

@@ -1,0 +1,111 @@
+import re
+
+import numpy as np
+import pytest
+
+from hloscope.indexing.expr import constant, variable
+from hloscope.indexing.numeric import values_of
+from hloscope.passes.context import Options
+from hloscope.planning import tiles
+from support.devices import check_everywhere, dims, emitters, module_of
+
+
+def transposing(dtype, extents, order):
+    return module_of(f"""
+        x = {dtype}[{dims(extents)}] parameter(0)
+        ROOT t = {dtype}[{dims(extents[axis] for axis in order)}] transpose(x),
+            dimensions={{{dims(order)}}}
+    """)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "extents", "order"),
+    [
+        ("f32", (128, 192), (1, 0)),
+        ("f32", (67, 131), (1, 0)),
+        ("bf16", (3, 264, 136), (0, 2, 1)),
+        ("f16", (129, 257), (1, 0)),
+        ("s8", (272, 144), (1, 0)),
+        ("u8", (2, 4500, 3), (0, 2, 1)),
+        ("f64", (40, 7, 33), (2, 1, 0)),
+        ("c128", (75, 50), (1, 0)),
+        ("pred", (200, 130), (1, 0)),
+        ("f32", (2051, 5), (1, 0)),
+        ("f32", (64, 1, 64), (2, 1, 0)),
+        ("f32", (3, 12, 10, 9, 28), (3, 0, 4, 2, 1)),
+        ("bf16", (50, 70, 2), (1, 0, 2)),
+    ],
+)
+def test_any_permutation_is_tiled_and_right(dtype, extents, order):
+    kernels = check_everywhere(transposing(dtype, extents, order), tolerance=0)
+    assert emitters(kernels) == ["transpose"]
+
+
+def test_dimensions_that_stay_together_become_0_2_1():
+    (kernel,) = check_everywhere(transposing("f32", (2, 3, 64, 1, 10, 7), (0, 1, 4, 5, 3, 2)))
+    assert kernel.plan.tiling.dims == (6, 70, 64)
+    assert kernel.plan.tiling.input_order == (0, 2, 1)
+
+
+def test_a_long_common_minor_dimension_needs_no_tile():
+    assert emitters(check_everywhere(transposing("f32", (9, 10, 64), (1, 0, 2)))) == ["loop"]
+
+
+def test_a_copy_between_layouts_is_tiled():
+    module = module_of("x = f32[70,90]{1,0} parameter(0)\nROOT c = f32[70,90]{0,1} copy(x)")
+    (kernel,) = check_everywhere(module, tolerance=0)
+    assert re.search(r"(?s)ld\.global\.nc.*st\.shared.*bar.*ld\.shared.*st\.global", kernel.ptx())
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        "copy(x)",
+        "reverse(t), dimensions={0}",
+        "reverse(t), dimensions={1}",
+        "pad(t, f32[] constant(7)), padding=-1_1x0_0",
+        "broadcast(f32[96] reshape(row)), dimensions={0}",
+    ],
+)
+def test_a_tiled_parameter_read_at_another_index_is_not_taken_from_the_tile(other):
+    kernels = check_everywhere(
+        module_of(f"""
+            x = f32[96,96] parameter(0)
+            t = f32[96,96] transpose(x), dimensions={{1,0}}
+            row = f32[1,96] slice(t), slice={{[5:6],[0:96]}}
+            other = f32[96,96] {other}
+            ROOT sum = f32[96,96] subtract(t, other)
+        """),
+        tolerance=0,
+    )
+    assert "transpose" in emitters(kernels)
+
+
+def test_several_tiled_operands_and_several_outputs_share_one_kernel():
+    (kernel,) = check_everywhere(
+        module_of("""
+            x = f32[300,200] parameter(0)
+            y = bf16[300,200] parameter(1)
+            z = f32[200,300] parameter(2)
+            product = f32[300,200] multiply(x, f32[300,200] convert(y))
+            t = f32[200,300] transpose(product), dimensions={1,0}
+            ROOT both = tuple(f32[200,300] add(t, z), f32[200,300] maximum(t, z))
+        """)
+    )
+    assert len(kernel.plan.tiled) == 2
+
+
+@pytest.mark.parametrize(("padded", "worst"), [(True, 1), (False, 32)])
+def test_padding_spreads_a_column_over_the_banks(padded, worst):
+    (kernel,) = check_everywhere(
+        transposing("f32", (131, 131), (1, 0)), options=Options(pad_tiles=padded)
+    )
+    tiling = kernel.plan.tiling
+    column = tiles.write_coordinates(tiling, variable("item", 32), constant(0), constant(0))
+    banks = values_of(tiles.slot(tiling, column), {"item": np.arange(32)}) % 32
+    assert np.bincount(banks).max() == worst
+
+
+def test_tiling_can_be_turned_off():
+    module = transposing("f32", (64, 64), (1, 0))
+    assert emitters(check_everywhere(module, options=Options(tile_transposes=False))) == ["loop"]

@@ -1,0 +1,82 @@
+import pytest
+
+import hloscope
+from hloscope.passes.context import Options
+from hloscope.passes.fusion.graph import MAX_MEMBERS
+from hloscope.passes.fusion.verdicts import FusionVerdict
+from support.devices import check_everywhere, emitters, module_of
+
+CHAIN = """
+    x = f32[64,64] parameter(0)
+    a = f32[64,64] exponential(x)
+    b = f32[64,64] negate(a)
+    ROOT c = f32[64,64] tanh(b)
+"""
+COLUMNS_THEN_ROWS = """
+    x = f32[200,300] parameter(0)
+    columns = f32[300] reduce(x, f32[] constant(0)), dimensions={0}, to_apply=add_f32
+    scale = f32[200,300] broadcast(columns), dimensions={1}
+    wide = f32[200,300] multiply(x, scale)
+    ROOT rows = f32[200] reduce(wide, f32[] constant(0)), dimensions={1}, to_apply=add_f32
+"""
+
+
+def refusals(text, options=None):
+    compilation = hloscope.compile(module_of(text), "simulator", options).compilation
+    return [each for each in compilation.records(FusionVerdict) if not each.fused]
+
+
+def test_a_fusion_that_would_recompute_is_refused_with_both_times():
+    (verdict,) = refusals(COLUMNS_THEN_ROWS)
+    assert (verdict.producer, verdict.rule) == ("columns", "slower")
+    assert verdict.fused_seconds > verdict.separate_seconds
+    assert "times the arithmetic" in verdict.reason
+
+
+def test_a_refused_fusion_can_be_forced():
+    (verdict,) = refusals(COLUMNS_THEN_ROWS)
+    forced = Options(forced_fusions=frozenset({(verdict.producer, verdict.consumer)}))
+    assert len(check_everywhere(module_of(COLUMNS_THEN_ROWS), options=forced)) == 1
+
+
+def test_a_fusion_can_be_forbidden():
+    forbidden = Options(forbidden_fusions=frozenset({("a", "b")}))
+    assert len(check_everywhere(module_of(CHAIN))) == 1
+    assert len(check_everywhere(module_of(CHAIN), options=forbidden)) == 2
+    assert [each.rule for each in refusals(CHAIN, forbidden)] == ["forbidden"]
+
+
+def test_with_fusion_off_each_op_is_a_kernel():
+    off = Options(disabled_passes=frozenset({"fusion"}))
+    assert emitters(check_everywhere(module_of(CHAIN), options=off)) == ["loop"] * 3
+
+
+def test_kernels_with_a_library_call_between_them_stay_apart():
+    text = """
+        x = f32[200,200] parameter(0)
+        a = f32[200,200] tanh(x)
+        d = f32[200,200] dot(a, a), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+        ROOT b = f32[200,200] add(d, a)
+    """
+    rules = {(each.producer, each.consumer): each.rule for each in refusals(text)}
+    assert rules == {("a", "d"): "not_fusible", ("d", "b"): "not_fusible", ("a", "b"): "cycle"}
+
+
+def test_a_long_chain_is_cut_into_kernels_of_bounded_size():
+    lines = [f"v{n + 1} = s32[16] add(v{n}, v0)" for n in range(3 * MAX_MEMBERS)]
+    assert len(check_everywhere(module_of("\n".join(["v0 = s32[16] parameter(0)", *lines])))) == 3
+
+
+@pytest.mark.parametrize("kind", ["shifts", "shuffles"])
+def test_code_stays_small_where_naive_fusion_would_be_exponential(kind):
+    lines = ["v0 = s32[6,35] parameter(0)"]
+    for n in range(40):
+        if kind == "shifts":
+            lines.append(f"m{n} = s32[6,35] pad(v{n}, s32[] constant(1)), padding=0_0x{n}_{-n}")
+        else:
+            split = f"s32[{'10,21' if n % 2 else '14,15'}] reshape(v{n})"
+            lines.append(f"t{n} = transpose({split}), dimensions={{1,0}}")
+            lines.append(f"m{n} = s32[6,35] reshape(t{n})")
+        lines.append(f"v{n + 1} = s32[6,35] add(v{n}, m{n})")
+    kernels = check_everywhere(module_of("\n".join(lines)))
+    assert sum(each.llvm_ir().count("\n") for each in kernels) < 30_000
