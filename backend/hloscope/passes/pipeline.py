@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 from hloscope.analysis.verifier import verify
+from hloscope.collector import collector_paused
 from hloscope.ir import Module
 from hloscope.passes import (
     buffers,
@@ -102,6 +103,7 @@ def run_passes(module: Module, context: Context) -> Iterator[Step]:
         yield step
 
 
+@collector_paused()
 def run_pass(which: Pass, module: Module, context: Context) -> Step:
     """One pass over a clone of `module`."""
     began = time.perf_counter()
