@@ -8,8 +8,8 @@ from support.devices import check_everywhere, emitters, module_of
 @pytest.mark.parametrize(("lhs", "rhs", "out"), list(product(["{2,1,0}", "{1,2,0}"], repeat=3)))
 def test_the_library_takes_either_orientation_of_each_matrix(lhs, rhs, out):
     module = module_of(f"""
-        x = f32[3,130,110]{lhs} parameter(0)
-        y = f32[3,110,150]{rhs} parameter(1)
+        x = f32[3,130,120]{lhs} parameter(0)
+        y = f32[3,120,150]{rhs} parameter(1)
         ROOT z = f32[3,130,150]{out} dot(x, y), lhs_batch_dims={{0}}, rhs_batch_dims={{0}},
             lhs_contracting_dims={{2}}, rhs_contracting_dims={{1}},
             operand_precision={{highest,highest}}

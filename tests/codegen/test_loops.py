@@ -129,3 +129,36 @@ def test_addresses_past_2_to_the_31_use_64_bits():
     """)
     (kernel,) = hloscope.compile(module, "simulator").kernels
     assert re.search(r"udiv (<\d+ x )?i64", kernel.llvm_ir())
+
+
+def test_a_tile_and_a_reduction_behind_a_dynamic_slice():
+    check_everywhere(
+        module_of("""
+            x = f32[3,80,90] parameter(0)
+            i = s32[] parameter(1)
+            zero = s32[] constant(0)
+            one = f32[1,80,90] dynamic-slice(x, i, zero, zero), dynamic_slice_sizes={1,80,90}
+            turned = f32[1,90,80] transpose(one), dimensions={0,2,1}
+            sums = f32[3,80] reduce(x, f32[] constant(0)), dimensions={2}, to_apply=add_f32
+            some = f32[1,80] dynamic-slice(sums, i, zero), dynamic_slice_sizes={1,80}
+            ROOT both = tuple(turned, some)
+        """)
+    )
+
+
+def test_a_variadic_scatter_keeps_its_results_apart_from_their_users():
+    combiner = """both {
+      a = f32[] parameter(0)
+      b = s8[] parameter(1)
+      ROOT c = tuple(f32[] add(a, f32[] parameter(2)), s8[] maximum(b, s8[] parameter(3)))
+    }"""
+    body = """
+        x = f32[9] parameter(0)
+        y = s8[9] parameter(1)
+        at = s32[9,1] parameter(2)
+        s = (f32[9], s8[9]) scatter(x, y, at, x, y), update_window_dims={},
+            inserted_window_dims={0}, scatter_dims_to_operand_dims={0}, index_vector_dim=1,
+            to_apply=both
+        ROOT results = tuple(s#1, f32[9] negate(s#0))
+    """
+    check_everywhere(module_of(body, combiner))

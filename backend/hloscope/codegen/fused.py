@@ -16,7 +16,7 @@ from hloscope.codegen.scalar.elemental import elementwise, scalar_constant
 from hloscope.codegen.scalar.reducer import Accumulator, Reducer
 from hloscope.codegen.scalar.storage import storage_type, widen
 from hloscope.codegen.values import Value
-from hloscope.indexing.expr import Index, Lookup, of_atom
+from hloscope.indexing.expr import Index, Lookup, lookups_in, of_atom
 from hloscope.indexing.linear import address, flatten
 from hloscope.indexing.maps import INDEX_MAPS, Access, Bound, Read, possible
 from hloscope.indexing.point import Point
@@ -39,6 +39,8 @@ class FusedEmitter:
         self._copies = 1
 
     def value(self, element: Element, point: Point) -> Value:
+        # A plan may ask for an element from behind a dynamic slice or a gather.
+        self.look_up(lookups_in(element[1]), point)
         result: Value = self._run(self._want(element, point))
         return result
 

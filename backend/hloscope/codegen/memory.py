@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from hloscope.codegen.builder import Buffer, KernelBuilder
 from hloscope.codegen.function import Cell, bytes_of
 from hloscope.codegen.values import Value, join, mangled
-from hloscope.indexing.expr import LANE, Expr, has_lookup, lane
+from hloscope.indexing.expr import LANE, Expr, lane, lookups_in
 from hloscope.indexing.maps import Bound
 
 _WIDEST = 16  # bytes in one access of a GPU thread
@@ -103,7 +103,7 @@ def store(
 ) -> None:
     """Write the lanes of `value` for which all of `when` hold. Those must lie in the buffer."""
     mirror = _mirror(address)
-    if mirror and not any(has_lookup(position) for position, _ in when):
+    if mirror and not lookups_in(position for position, _ in when):
         address, value = address.substitute(mirror), value.pick(range(address.lanes)[::-1])
         when = [Bound(position.substitute(mirror), extent) for position, extent in when]
     mask = k.holds(when)

@@ -188,12 +188,15 @@ def variables_of(parts: Iterable[Expr | Atom]) -> frozenset[str]:
     return frozenset[str]().union(*[part.variables for part in parts])
 
 
-def has_lookup(expr: Expr) -> bool:
-    """Whether `expr` depends on the contents of an array."""
-    return any(
-        isinstance(atom, Lookup) or (isinstance(atom, Digit) and has_lookup(atom.base))
-        for atom, _ in expr.terms
-    )
+def lookups_in(exprs: Iterable[Expr]) -> list[Lookup]:
+    """The contents of arrays that `exprs` depend on, inner ones first."""
+    found = []
+    for atom, _ in (term for expr in exprs for term in expr.terms):
+        if isinstance(atom, Lookup):
+            found += [*lookups_in(atom.index), atom]
+        elif isinstance(atom, Digit):
+            found += lookups_in([atom.base])
+    return found
 
 
 def constant(value: int) -> Expr:

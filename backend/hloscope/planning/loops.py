@@ -96,9 +96,11 @@ def in_place_op(region: Region) -> Instruction | None:
     """The op that overwrites its operands, where the region's results are those of one."""
     root = region.roots[0]
     op = region[root.operands[0]] if root.opcode == "get-tuple-element" else root
-    if op.opcode in IN_PLACE and len(region.roots) == max(1, len(op.shape.elements)):
-        return op
-    return None
+    if op.opcode not in IN_PLACE:
+        return None
+    results = [(each.operands, each.attrs.get("index")) for each in region.roots]
+    whole = [((op.id,), n) for n in range(len(op.shape.elements))]
+    return op if (results == whole if op.shape.is_tuple else len(results) == 1) else None
 
 
 def update_elements(region: Region, op: Instruction) -> tuple[list[Element], Access]:

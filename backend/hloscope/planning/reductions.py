@@ -9,7 +9,7 @@ is how a softmax or a norm becomes one kernel.
 from dataclasses import replace
 
 from hloscope.hardware import Hardware
-from hloscope.indexing.expr import Expr, has_lookup, variables_of
+from hloscope.indexing.expr import Expr, lookups_in, variables_of
 from hloscope.indexing.linear import address
 from hloscope.indexing.maps import reduction_input
 from hloscope.ir.traversal import post_order
@@ -79,7 +79,7 @@ def _row_start(region: Region, walk: Walk, space: Space) -> Expr:
     """Where a row begins in the first array that is read along rows, or else in the operand."""
     for at in [*map(region.accesses.address, walk.loaded), space.position]:
         start = at - space.r
-        if start.variables == space.k.variables and not has_lookup(start):
+        if start.variables == space.k.variables and not lookups_in([start]):
             return start
     return space.k * space.reduced
 

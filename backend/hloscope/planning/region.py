@@ -21,7 +21,7 @@ MAX_INDEX_TEXT = 3000
 
 
 class Unplannable(Exception):
-    """No emitter can make one kernel of a region. The message says why, and names no instruction."""
+    """No emitter can make one kernel of a region. The message names no instruction."""
 
 
 def array_of(instruction: Instruction) -> Shape:

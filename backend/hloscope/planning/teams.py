@@ -16,6 +16,7 @@ from hloscope.planning.plans import (
 )
 from hloscope.planning.spaces import Space
 
+WIDE_TEAM = 512
 _REGISTER_FILE = 65536
 _CPU_ROW_LANES, _CPU_COLUMN_LANES = 16, 32
 
@@ -60,7 +61,9 @@ def _rows(demand: Demand, hardware: Hardware) -> ReducePlan:
     each = max(1, min(each, kept * vectors // (hardware.cores * 512)))
     team = ceil_div(vectors, each)
     team = power_of_two_above(team) if team < WARP else ceil_div(team, WARP) * WARP
-    team = min(team, 1024 if demand.carries or kept < 4 * hardware.cores else 256)
+    # A thread of 1,024 has 64 registers, too few for several sweeps of wide vectors.
+    most = WIDE_TEAM if demand.carries and width > 4 else 1024
+    team = min(team, most if demand.carries or kept < 4 * hardware.cores else 256)
     team = min(team, WARP) if plan.scans else team
     teams = max(1, 128 // team)
     return replace(
