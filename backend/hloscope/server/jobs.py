@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import takewhile
@@ -75,7 +76,11 @@ def preview(text: str) -> Preview:
 def run(
     stored: Stored, request: RunRequest, files: list[Path], output: Path
 ) -> Iterator[Phase | RunReport]:
-    return running.run(_open(stored).module, stored.variant.options, request, files, output)
+    with ExitStack() as stack:
+        streams = [stack.enter_context(file.open("rb")) for file in files]  # errors name no path
+        yield from running.run(
+            _open(stored).module, stored.variant.options, request, streams, output
+        )
 
 
 def _open(stored: Stored) -> Session:

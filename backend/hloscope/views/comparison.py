@@ -63,7 +63,7 @@ def compare(left: Session, right: Session, orders: list[OrderChange]) -> Compari
 
 
 def _outcome(step: StepComparison) -> Outcome:
-    return "identical" if step.is_identical else "reordered" if step.same_graph else "different"
+    return "identical" if step.is_identical else "different" if step.diverges else "reordered"
 
 
 def _kernels_fingerprint(session: Session) -> str:

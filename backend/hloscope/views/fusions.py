@@ -8,7 +8,7 @@ from hloscope.passes.fusion.verdicts import FusionVerdict
 from hloscope.passes.trace import Decision, Put
 from hloscope.views import labels
 from hloscope.views.labels import Ref
-from hloscope.views.lineage import follow
+from hloscope.views.lineage import follow, last_record
 from hloscope.views.problems import not_found
 from hloscope.views.session import Session, memoized
 
@@ -34,6 +34,7 @@ class _Fusing:
         self._session = session
         number = session.step_number("fusion")
         self.before = session.snapshot(number - 1)
+        self._first_later_id = session.step(number).module.next_id
         self._kernels: dict[int, list[Members]] = defaultdict(list)
         self._made: dict[int, Members] = {}  # fusions and all else that outlining adds
         self._decisions: dict[int, list[Decision]] = defaultdict(list)
@@ -42,19 +43,27 @@ class _Fusing:
                 for id in decision.subjects:
                     self._decisions[id].append(decision)
                 continue
-            members = frozenset(decision.subjects)
+            members = frozenset(id for id in decision.subjects if id in self.before.records)
             for id in members:
                 self._kernels[id].append(members)
             puts = (edit for edit in decision.edits if isinstance(edit, Put) and not edit.old)
             self._made |= {put.new.id: members for put in puts if put.new.id not in members}
 
     def locate(self, id: int) -> tuple[Instruction, list[Members]]:
-        """An instruction of any step as the pass met it, and the kernels that compute it."""
-        met = follow(self._session, id, self.before)
-        if met is None:
-            raise not_found("That instruction is gone before fusion, or is added after it.")
-        kernels = [self._made[id]] if id in self._made else self._kernels.get(met)
-        return self.before.records[met], kernels or [frozenset([met])]
+        """An instruction of any step as the pass met it, and the kernels that compute it.
+
+        There are none for an instruction that the pass never met.
+        """
+        met = follow(self._session, id, self.before) if id < self._first_later_id else None
+        if members := self._made.get(id):
+            return self.before.records[
+                met if met is not None and met in members else max(members)
+            ], [members]
+        if met is not None:
+            return self.before.records[met], self._kernels.get(met) or [frozenset([met])]
+        if record := last_record(self._session, id):
+            return record, []
+        raise not_found(f"There is no instruction {id}.")
 
     def between(self, ones: Members, others: Members, declined: bool) -> list[Decision]:
         """The decisions that are about one of each."""
@@ -77,6 +86,9 @@ def why(session: Session, one: int, other: int) -> FusionAnswer:
     if b.id in a.operands:
         a, b, of_a, of_b = b, a, of_b, of_a
     ends = labels.ref(a), labels.ref(b)
+    if not (of_a and of_b):
+        absent = b if of_a else a
+        return FusionAnswer(*ends, False, f"{absent} is not in the module when fusion runs.")
     if shared := [members for members in of_a if members in of_b]:
         merges = fusing.between(frozenset([a.id]), frozenset([b.id]), declined=False)
         pair = (a.name, b.name) if a.id in b.operands and a.opcode != "constant" else None

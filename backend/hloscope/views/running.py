@@ -1,10 +1,10 @@
 """A run from start to finish: inputs, results, the check against the reference and kernel times."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import IO, Literal
 
 from hloscope.analysis import agreement
 from hloscope.analysis.evaluator import evaluate
@@ -134,7 +134,11 @@ def interface(session: Session) -> Interface:
 
 
 def run(
-    module: Module, options: Options, request: RunRequest, files: list[Path], output: Path | None
+    module: Module,
+    options: Options,
+    request: RunRequest,
+    files: Sequence[Path | IO[bytes]],
+    output: Path | None,
 ) -> Iterator[Phase | RunReport]:
     """Announces each phase, and ends with the report."""
     yield Phase("Running the passes")

@@ -21,7 +21,7 @@ class Explanation extends WidgetType {
   }
 
   toDOM() {
-    const element = document.createElement("div");
+    const element = Object.assign(document.createElement("div"), { className: "explanation" });
     render(<Failure trouble={this.trouble} />, element);
     return element;
   }

@@ -47,6 +47,7 @@ function classes(paint: Paint | undefined, ...ids: (number | null)[]): string {
 }
 
 export function Drawing({ graph, paint, actions }: Props) {
+  const titles = new Map(graph.nodes.map((node) => [node.key, node.title]));
   return (
     <>
       {graph.clusters.map((cluster) => (
@@ -56,8 +57,10 @@ export function Drawing({ graph, paint, actions }: Props) {
         <g
           key={edge.source + edge.target}
           class={`edge ${edge.kind} ${classes(paint, edge.producer, edge.consumer)}`}
-          data-ends={`${edge.producer} ${edge.consumer}`}
-          {...pressable("Edge", actions && (() => actions.selectEdge(edge)))}
+          {...pressable(
+            `${titles.get(edge.source)} → ${titles.get(edge.target)}`,
+            actions && (() => actions.selectEdge(edge)),
+          )}
         >
           <path class="reach" d={edge.path} />
           <path d={edge.path} marker-end="url(#arrow)" />
@@ -72,6 +75,7 @@ export function Drawing({ graph, paint, actions }: Props) {
 
 function Cluster({ cluster, paint, actions }: { cluster: Api["Cluster"] } & Omit<Props, "graph">) {
   const { id, title, mark, box } = cluster;
+  const room = Math.floor((box.width - 34) / CHARACTER);
   return (
     <g
       class={`cluster ${mark} ${classes(paint, id)}`}
@@ -81,7 +85,7 @@ function Cluster({ cluster, paint, actions }: { cluster: Api["Cluster"] } & Omit
     >
       <rect class="body" width={box.width} height={box.height} rx={10} />
       <text class="title" x={12} y={15}>
-        {title}
+        {title.length > room ? `${title.slice(0, room - 1)}…` : title}
       </text>
       {actions && (
         <Corner x={box.width - 22} y={3} label={`Close ${title}`} act={() => actions.toggle(id)}>
@@ -119,7 +123,6 @@ function Node({ node, paint, actions }: { node: Api["Node"] } & Omit<Props, "gra
     <g
       class={`node ${node.category} ${node.mark} ${classes(paint, id)}`}
       transform={`translate(${box.x},${box.y})`}
-      data-id={id}
       tabindex={actions && 0}
       {...pressable(title, actions && press)}
       {...(open && id !== null && { onDblClick: open })}

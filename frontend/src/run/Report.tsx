@@ -43,7 +43,7 @@ export function Report({ report, module }: { report: Api["RunReport"]; module: s
         </button>
         <Figures
           figures={{
-            Compiling: duration(report.compile_seconds),
+            Passes: duration(report.compile_seconds),
             "In kernels": duration(times.reduce((sum, each) => sum + each.seconds, 0)),
             Launches: count(times.reduce((sum, each) => sum + each.calls, 0)),
           }}

@@ -14,7 +14,7 @@ from hloscope.views.snapshot import Snapshot
 
 _NEIGHBOURHOOD = 24
 _MAX_SEEDS = 60
-_MAX_NEIGHBOURS = 6  # of one instruction, in each direction
+_MAX_NEIGHBOURS = 6
 _MAX_GHOSTS = 24
 _OPEN_BY_DEFAULT = 16  # fused instructions in a view, up to which all its fusions start open
 
@@ -96,7 +96,10 @@ def _neighbourhood(
     queue = [computation[id] for id in seeds]
     for each in queue:  # breadth first: grows as it goes
         for side in (computation.operands, computation.users):
-            neighbours = side(each)[:_MAX_NEIGHBOURS]
+            neighbours = side(each)
+            if len(neighbours) > _MAX_NEIGHBOURS and each.id not in seeds:
+                continue  # what lies beyond a hub, such as a mask, is unrelated
+            del neighbours[_NEIGHBOURHOOD // 2 :]
             for other in neighbours:
                 if other.id in folded:
                     neighbours += side(other)[:_MAX_NEIGHBOURS]

@@ -64,7 +64,7 @@ def _dot(graph: Graph, labelled: bool) -> str:
     dot.set_edge_defaults(arrowsize=0.6, color='"#8a919e"')
     parent: dict[str, pydot.Graph] = {}
     for cluster in graph.clusters:
-        inner = pydot.Subgraph(f"cluster_{cluster.id}", style="rounded", margin=22, labeljust="l")
+        inner = pydot.Subgraph(f"cluster_{cluster.id}", style="rounded", margin=24, labeljust="l")
         inner.obj_dict["attributes"].update(font, label=_label([cluster.title] * labelled))
         dot.add_subgraph(inner)
         parent.update(dict.fromkeys(cluster.nodes, inner))
@@ -77,9 +77,10 @@ def _dot(graph: Graph, labelled: bool) -> str:
             drawn.set("fillcolor", f'"{_FILL[node.mark]}"')
         parent.get(node.key, dot).add_node(drawn)
     for number, edge in enumerate(graph.edges):
-        dot.add_edge(
-            pydot.Edge(edge.source, edge.target, id=f"e{number}", style=_EDGE_STYLE[edge.kind])
-        )
+        line = pydot.Edge(edge.source, edge.target, id=f"e{number}", style=_EDGE_STYLE[edge.kind])
+        if parent.get(edge.source) is not parent.get(edge.target):
+            line.set("minlen", 2)  # room for the borders of open fusions
+        dot.add_edge(line)
     return dot.to_string()
 
 

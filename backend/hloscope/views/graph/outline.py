@@ -150,13 +150,13 @@ class Outline:
 
 
 def _scopes(computation: Computation, drawn: list[Instruction]) -> Scopes:
-    """An instruction with no scope of its own takes that of a user."""
+    """An instruction with no scope of its own takes that of its first user."""
     scopes = {each.id: scope_of(each) for each in drawn}
+    unscoped = {id for id, scope in scopes.items() if not scope}
     for each in reversed(drawn):
         if each.opcode == "parameter" and not computation.user_count(each):
             scopes[each.id] = ("unused parameters",)
         elif scope := scopes[each.id]:
-            for operand in each.operands:
-                if scopes.get(operand) == ():
-                    scopes[operand] = scope
+            for operand in unscoped.intersection(each.operands):
+                scopes[operand] = scope
     return scopes

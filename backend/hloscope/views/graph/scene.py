@@ -8,7 +8,7 @@ from hloscope.ir.traversal import post_order
 from hloscope.views import labels
 from hloscope.views.graph.model import Cluster, Edge, Node, Place, Row
 from hloscope.views.graph.outline import Group, Part
-from hloscope.views.snapshot import Snapshot
+from hloscope.views.snapshot import Mark, Snapshot
 
 _MAX_OPEN_FUSION = 80
 _MAX_ROWS, _MAX_GROUP_ROWS = 4, 2
@@ -35,6 +35,7 @@ class Scene:
         self._folded = set(snapshot.outline(computation).folded)
         self._owner: dict[int, Node] = {}
         self._through: dict[int, int] = {}  # across an open fusion's border, towards the producer
+        self._unmarked: set[int] = set()
         self._nodes: dict[str, Node] = {}
         self._edges: dict[tuple[str, str], Edge] = {}
         self.clusters: list[Cluster] = []
@@ -94,7 +95,7 @@ class Scene:
             tag=labels.clip(labels.tag(instruction), 20),
             lines=[labels.clip(line) for line in (labels.shape(instruction.shape), note) if line],
             category=labels.category(instruction),
-            mark=snapshot.marks.get(instruction.id, ""),
+            mark=self._mark(instruction),
             inputs=[],
             outputs=[],
             inside=[Place(name, name, []) for name in reversed(callees) if enterable],
@@ -115,9 +116,11 @@ class Scene:
         for parameter, operand in zip(body.parameters, fusion.operands, strict=False):
             self._through[parameter.id] = operand
         inner = [each for each in body.instructions if each.id not in folded]
-        keys = [self._add_instruction(each).key for each in inner if each.id not in self._through]
         mark = self._snapshot.marks.get(fusion.id, "")
-        self.clusters.append(Cluster(fusion.id, labels.clip(fusion.name, 24), mark, keys))
+        if mark == "added":  # all inside is rewired, which is no news
+            self._unmarked.update(each.id for each in body.instructions)
+        keys = [self._add_instruction(each).key for each in inner if each.id not in self._through]
+        self.clusters.append(Cluster(fusion.id, labels.clip(fusion.name), mark, keys))
 
     def _connect(self, user: Instruction) -> None:
         node, records = self._owner[user.id], self._snapshot.records
@@ -205,7 +208,11 @@ class Scene:
             self._edges.setdefault((source.key, target.key), edge)
 
     def _row(self, instruction: Instruction, text: str) -> Row:
-        return Row(instruction.id, labels.clip(text), self._snapshot.marks.get(instruction.id, ""))
+        return Row(instruction.id, labels.clip(text), self._mark(instruction))
+
+    def _mark(self, instruction: Instruction) -> Mark:
+        hushed = instruction.id in self._unmarked
+        return "" if hushed else self._snapshot.marks.get(instruction.id, "")
 
 
 def _stub(arrow: str, far: Node, id: int) -> Row:

@@ -1,0 +1,121 @@
+import io
+import re
+
+import numpy as np
+from playwright.sync_api import expect
+
+import hloscope
+from support.serving import ENDLESS, NEGATE
+
+
+def press_run(app):
+    app.page.get_by_role("button", name="Run", exact=True).click()
+
+
+def test_a_kernel_has_its_code_and_downloads_as_a_module(app):
+    app.open_example("A refused fusion")
+    app.node("totals").click()
+    app.link("Show its kernel").click()
+    expect(app.page.locator("tr[aria-current]")).to_contain_text("column-reduction")
+    with app.page.expect_download() as download:
+        app.button("Download as a runnable module").click()
+    assert str(hloscope.load(download.value.path()).signature.result) == "f32[1024]{0}"
+    for tab, text in [
+        ("LLVM IR", "define"),
+        ("Optimised IR", "ModuleID"),
+        ("PTX", ".target sm_90"),
+    ]:
+        app.link(tab).click()
+        expect(app.page.get_by_role("textbox", name=tab)).to_contain_text(text)
+
+    sort = app.page.get_by_role("button", name="Emitter")
+    for first in ("column-reduction", "row-reduction"):
+        sort.click()
+        expect(app.rows("Kernels").first).to_contain_text(first)
+
+
+def test_the_tile_picture_shows_what_padding_and_tiling_are_for(app):
+    def phase(title):
+        return app.page.get_by_role("figure", name=title)
+
+    app.open_example("A tiled transpose")
+    app.view("Kernels")
+    expect(phase("Read the input")).to_contain_text("coalesced")
+    touched = phase("Read the shared tile").locator(".now")
+    expect(touched).not_to_have_attribute("d", touched.get_attribute("d"))
+
+    app.page.get_by_role("checkbox", name="Padding").click()
+    expect(phase("Read the shared tile")).to_contain_text(re.compile(r"(8|16|32)-way conflicts"))
+    app.page.get_by_role("checkbox", name="Tiling").click()
+    expect(phase("Read the input")).to_contain_text("32 sectors, at best 4")
+    app.button("Run all three ways").click()
+    expect(app.rows("Times by tiling")).to_have_count(3)
+
+
+def test_memory_leads_from_the_peak_to_its_cause(app):
+    app.open_example("A transformer block")
+    peak = app.figure("Peak memory").text_content()
+    app.view("Memory")
+    expect(app.figure("Peak live")).to_have_text(peak)
+    app.page.get_by_label("Moment in the schedule").press("Home")
+    expect(app.rows("Live buffers")).to_have_count(7)  # the parameters
+    app.button("Back to the peak").click()
+    app.link("scores").click()
+    expect(app.node("scores")).to_have_class(re.compile("selected"))
+
+
+def test_a_module_against_its_clones(app):
+    app.open_example("A module and its clone")
+    app.view("Compare")
+    expect(app.page.get_by_role("heading", level=2)).to_contain_text("the same program")
+    expect(app.rows("Fingerprints").filter(has_not_text="identical")).to_have_count(0)
+    app.link("Plain clone").click()
+    expect(app.page.get_by_role("main")).to_contain_text("The users of x")
+
+
+def test_a_run_has_results_a_check_and_times(app):
+    app.open_example("Softmax in one kernel")
+    press_run(app)
+    main = app.page.get_by_role("main")
+    expect(main).to_contain_text("Agrees with the reference")
+    expect(app.figure("Mean")).to_have_text("9.77e-4")  # rows of 1024 that sum to one
+    expect(app.page.get_by_role("figure", name="Heat map")).to_be_visible()
+    expect(app.page.get_by_label("Roofline").locator("circle")).to_have_count(1)
+    expect(app.rows("Kernel times")).to_have_count(1)
+    app.link("Paint these times on the graph").click()
+    expect(app.page.locator(".badge.time")).to_have_count(1)
+    expect(main).to_contain_text(re.compile("Times: measured on the [CG]PU"))
+
+
+def test_ones_own_arrays_on_the_simulator(app):
+    x, file = np.arange(6, dtype="f").reshape(2, 3), io.BytesIO()
+    np.save(file, x)
+    app.upload(("negate.hlo", NEGATE))
+    app.view("Results")
+    app.page.get_by_role("radio", name=re.compile("^simulator")).check()
+    given = {"name": "x.npy", "mimeType": "application/octet-stream", "buffer": file.getvalue()}
+    app.page.locator("input[type=file]").set_input_files(given)
+    expect(app.button("Remove x.npy")).to_be_visible()
+    press_run(app)
+    expect(app.page.get_by_role("main")).to_contain_text("says nothing of a GPU's speed")
+    with app.page.expect_download() as download:
+        app.button("Download .npz").click()
+    np.testing.assert_array_equal(np.load(download.value.path())["arr_0"], -x)
+
+
+def test_the_first_nan(app):
+    app.open_example("Finding the first NaN")
+    app.view("Results")
+    app.page.get_by_label("Find the first NaN or infinity").check()
+    press_run(app)
+    expect(app.figure("NaNs")).to_have_text("64")
+    app.link("Show it").click()
+    expect(app.node("logs")).to_have_class(re.compile("selected"))
+
+
+def test_an_endless_loop_is_cancelled(app):
+    app.upload(("endless.hlo", ENDLESS))
+    press_run(app)
+    expect(app.page.get_by_role("main")).to_contain_text("running on the")
+    app.button("Cancel").click()
+    expect(app.page.get_by_role("alert")).to_have_text("The run was cancelled.")

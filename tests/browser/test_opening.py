@@ -1,0 +1,91 @@
+from playwright.sync_api import expect
+
+from support.serving import CUSTOM_CALL, NEGATE, TOKEN, WRONG_SHAPES
+from support.sessions import layered_model
+
+
+def test_an_upload_opens_on_its_graph_and_summary_and_is_kept(app):
+    app.upload(("mine.hlo", NEGATE))
+    expect(app.nodes).to_have_count(2)
+    expect(app.figure("Kernels")).to_have_text("1")
+    expect(app.figure("Bytes moved")).to_have_text("48 B")
+    assert TOKEN not in app.page.url
+
+    app.page.go_back()
+    expect(app.link("mine.hlo")).to_be_visible()
+    app.button("Delete mine.hlo").click()
+    expect(app.link("mine.hlo")).to_have_count(0)
+    app.page.go_forward()
+    expect(app.page.get_by_role("alert").first).to_contain_text("no such module")
+
+
+def test_without_the_token_the_page_asks_for_it(app):
+    app.page.goto(app.server.origin)
+    app.page.get_by_label("Token").fill(TOKEN)
+    app.page.keyboard.press("Enter")
+    expect(app.button("A layout copy")).to_be_visible()
+
+
+def test_several_files_offer_a_choice(app):
+    app.upload(("a.hlo", NEGATE), ("b" * 120 + ".hlo", CUSTOM_CALL))
+    expect(app.node("ROOT y")).to_contain_text("negate")
+    app.page.get_by_label("Module", exact=True).select_option(index=1)
+    expect(app.node("ROOT y")).to_contain_text("my_kernel")
+    expect(app.page.get_by_role("region", name="Cannot run")).to_contain_text("my_kernel")
+
+
+def test_a_fault_is_shown_under_its_line_until_it_is_fixed(app):
+    app.upload(("typo.hlo", NEGATE.replace("negate(x)", "negate(z)")))
+    expect(app.page.locator(".underlined")).to_have_text("z")
+    explanation = app.page.locator(".cm-line:has(.underlined) + .explanation")
+    expect(explanation).to_contain_text("Line 4, column 28")
+
+    app.page.locator(".underlined").dblclick()
+    app.page.keyboard.type("x")
+    expect(app.figure("Kernels")).to_have_text("1")
+    expect(app.page.get_by_role("alert")).to_have_count(0)
+    app.page.keyboard.press("Control+Enter")
+    expect(app.timeline).to_contain_text("buffer-assignment")
+
+
+def test_wrong_shapes_are_drawn_and_lead_to_the_editor(app):
+    app.upload(("wrong.hlo", WRONG_SHAPES))
+    expect(app.nodes).to_have_count(3)
+    app.link("Show in the editor").click()
+    expect(app.page.locator(".underlined")).to_have_text("bias")
+
+
+def test_a_paste_that_is_not_hlo_is_named(app):
+    app.start()
+    expect(app.button("A layout copy")).to_be_visible()
+    app.page.evaluate(
+        """text => {
+            const clipboardData = new DataTransfer();
+            clipboardData.setData("text", text);
+            dispatchEvent(new ClipboardEvent("paste", { clipboardData }));
+        }""",
+        "{ lambda ; a:f32[3]. let b:f32[3] = sin a in (b,) }",
+    )
+    expect(app.page.get_by_role("alert")).to_contain_text("jaxpr")
+
+
+def test_markup_in_a_module_stays_text(app):
+    markup = "<img src=x onerror=alert(1)>"
+    app.upload((f"{markup}.hlo", CUSTOM_CALL.replace("my_kernel", markup)))
+    app.node("ROOT y").click()
+    expect(app.inspector).to_contain_text(markup)
+    expect(app.page.locator("img")).to_have_count(1)  # the logo
+
+
+def test_a_large_module_is_readable_and_its_groups_open(app):
+    app.upload(("layers.hlo", layered_model(40)))
+    assert app.node("layer_1").bounding_box()["height"] > 40
+    app.node("layer_1").click()
+    expect(app.crumbs).to_have_text("mainlayer_1")
+    expect(app.nodes).to_have_count(40)
+
+    app.search("v31_5").get_by_role("button", name="v31_5").click()
+    expect(app.crumbs).to_have_text("mainlayer_31")
+    expect(app.node("v31_5")).to_be_in_viewport()
+    app.button("Neighbourhood").click()
+    expect(app.node("v30_39")).to_be_attached()

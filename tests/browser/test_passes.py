@@ -1,0 +1,117 @@
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+ADDED, REMOVED, SELECTED = (re.compile(name) for name in ("added", "removed", "selected"))
+
+
+def test_arrow_keys_step_through_passes_and_decisions(app):
+    app.open_example("Clean-up passes")
+    app.page.keyboard.press("ArrowRight")
+    expect(app.timeline.locator(".step [aria-current]")).to_contain_text("inline")
+    expect(app.node("first")).to_have_class(REMOVED)
+
+    app.step("simplify")
+    app.page.keyboard.press("ArrowDown")
+    expect(app.inspector).to_contain_text("merge transposes")
+    expect(app.page.locator(".node.removed .title")).to_have_text(["turned", "back"])
+    app.link("Diff").click()
+    expect(app.page.locator(".line-removed").first).to_contain_text("turned = f32[128,64]")
+    expect(app.page.locator(".line-added")).to_contain_text(["multiply(x, ones)"])
+
+
+def test_the_selection_is_shared_followed_and_in_the_address(app):
+    app.open_example("A transformer block")
+    app.search("block.py:16 exponential").get_by_role("button", name="weights").click()
+    expect(app.inspector).to_contain_text("block/attention/softmax/exp")
+    before = app.node("weights").bounding_box()
+
+    app.step("fusion")
+    expect(app.page.locator(".cluster")).to_have_count(1)
+    expect(app.node("weights")).to_have_class(SELECTED)
+    assert app.node("weights").bounding_box()["y"] == pytest.approx(before["y"], abs=20)
+
+    app.link("Text").click()
+    app.page.reload()
+    expect(app.page.locator(".line-selected")).to_contain_text("weights = f32[4,8,128,128]")
+    app.page.go_back()
+    expect(app.node("weights")).to_have_class(SELECTED)
+
+
+def test_loops_and_fusions_open_and_close(app):
+    app.open_example("A loop that negotiates")
+    app.button("Open loop").click()
+    expect(app.crumbs).to_have_text("mainbody")
+    app.step("fusion")
+    clusters = app.page.locator(".cluster")
+    for left in (2, 1):
+        expect(clusters).to_have_count(left)
+        app.button("Close").press("Enter")
+    expect(clusters).to_have_count(0)
+    expect(app.node("next_hidden")).to_have_count(0)
+    app.link("main").click()
+    expect(app.node("loop")).to_be_attached()
+
+
+def test_turning_a_pass_off_shows_what_follows(app):
+    app.open_example("Softmax in one kernel")
+    app.page.get_by_label("Run fusion").click()
+    expect(app.changes).to_contain_text(re.compile(r"fusion off.*Kernels 1 → \d"))
+    app.button("Reset").click()
+    expect(app.changes).to_have_count(0)
+    expect(app.figure("Kernels")).to_have_text("1")
+
+
+def test_exports(app):
+    app.open_example("A layout copy")
+    for title, start in [("as HLO", "HloModule"), ("as DOT", "digraph"), ("as SVG", "<?xml")]:
+        app.button("Export").click()
+        with app.page.expect_download() as download:
+            app.button(title).click()
+        assert download.value.path().read_text().startswith(start)
+
+
+def test_why_a_copy_is_here_and_trying_the_suggestion(app):
+    app.open_example("A layout copy")
+    app.inspector.get_by_text("Layout copy:").click()
+    expect(app.page.locator(".node.copy")).to_have_class(ADDED)
+    expect(app.node("x")).to_have_class(re.compile("have"))
+    expect(app.node("scores")).to_have_class(re.compile("want"))
+    expect(app.page.locator(".edge.have, .edge.want")).to_have_count(2)
+    expect(app.inspector).to_contain_text("the entry's signature fixes parameter 0")
+    expect(app.rows("Dimensions in memory order")).to_have_count(3)
+
+    app.button("Try the suggested layout").click()
+    expect(app.changes).to_contain_text("Copies 1 → 0")
+    expect(app.page.locator(".node.copy")).to_have_count(0)
+
+
+def test_why_two_were_not_fused_and_forcing_it(app):
+    app.open_example("A refused fusion")
+    app.step("fusion")
+    expect(app.page.locator(".cluster")).to_have_count(2)
+    app.button("totals → wide_totals").dispatch_event("click")
+    expect(app.inspector).to_contain_text("Not one kernel")
+    expect(app.inspector).to_contain_text(re.compile(r"Apart[\d.]+\sµsFused[\d.]+\s[µm]s"))
+    app.button("Force this fusion").click()
+    expect(app.changes).to_contain_text("Kernels 2 → 1")
+    expect(app.inspector).to_contain_text("as you asked")
+
+
+def test_picking_two_instructions_and_forbidding_their_fusion(app):
+    app.open_example("Softmax in one kernel")
+    app.node("shifted").click()
+    app.node("weights").click(modifiers=["Shift"])
+    expect(app.inspector.get_by_role("heading").first).to_have_text("One kernel")
+    app.button("Forbid this fusion").click()
+    expect(app.inspector).to_contain_text("you have forbidden")
+
+
+def test_light_and_dark(app):
+    app.page.emulate_media(color_scheme="dark")
+    app.start()
+    expect(app.page.locator("body")).to_have_css("background-color", "rgb(25, 28, 34)")
+    app.button("Switch between light and dark").click()
+    app.page.reload()
+    expect(app.page.locator("body")).to_have_css("background-color", "rgb(255, 255, 255)")

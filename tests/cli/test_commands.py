@@ -1,0 +1,173 @@
+import io
+import json
+import os
+import signal
+import subprocess
+import sys
+from importlib.resources import files
+from typing import NamedTuple
+
+import httpx
+import numpy as np
+import pytest
+
+from hloscope.cli import main
+from hloscope.runtime.devices import device_status
+from hloscope.views import running
+from support.serving import CUSTOM_CALL, NEGATE, WRONG_SHAPES
+
+
+class Done(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    def call(*arguments, stdin=""):
+        monkeypatch.setattr(sys, "argv", ["hloscope", *map(str, arguments)])
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
+        with pytest.raises(SystemExit) as stop:
+            main()
+        done = Done(stop.value.code, *capsys.readouterr())
+        assert "Traceback" not in done.err
+        assert "\x1b" not in done.out
+        return done
+
+    return call
+
+
+def example(name):
+    return files("hloscope.examples") / f"{name}.hlo"
+
+
+def test_help_loads_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "hloscope", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "explain" in done.stdout
+    assert not [name for name in ("numpy", "llvmlite", "fastapi") if name in done.stderr]
+
+
+@pytest.mark.parametrize(
+    ("options", "present", "absent"),
+    [
+        ([], "fusion(", "digraph"),
+        (["--after", "layout-assignment"], "copy(", "fusion("),
+        (["--emit", "dot"], "digraph", "<svg"),
+        (["--emit", "svg"], "<svg", "digraph"),
+        (["--emit", "llvm"], "nvvm", ".entry"),
+        (["--emit", "llvm", "--target", "cpu"], "define", "nvvm"),
+        (["--emit", "ptx"], "st.shared", "define"),
+    ],
+)
+def test_compile(cli, options, present, absent):
+    done = cli("compile", example("tiled_transpose"), *options)
+    assert done.status == 0
+    assert present in done.out
+    assert absent not in done.out
+
+
+def test_run_with_files(cli, tmp_path):
+    x = np.arange(6, dtype="f").reshape(2, 3)
+    np.savez(tmp_path / "in.npz", x=x)
+    files = "--inputs", tmp_path / "in.npz", "--output", tmp_path / "out.npz"
+    done = cli("run", "-", "--device", "simulator", "--check", *files, stdin=NEGATE)
+    assert done.status == 0
+    assert done.out.startswith("Ran on simulator")
+    assert "Agrees with the reference" in done.out
+    np.testing.assert_array_equal(np.load(tmp_path / "out.npz")["arr_0"], -x)
+
+
+def test_run_as_json(cli):
+    report = json.loads(cli("run", "-", "--inputs", "ones", "--json", stdin=NEGATE).out)
+    assert report["results"][0]["mean"] == -1
+    assert [each["calls"] for each in report["times"]] == [1]
+
+
+def test_a_mismatch_fails_the_run(cli, monkeypatch):
+    monkeypatch.setattr(running, "evaluate", lambda module, inputs: inputs)
+    done = cli("run", "-", "--check", stdin=NEGATE)
+    assert done.status == 1
+    assert "Differs from the reference in 1 of 1 results" in done.out
+
+
+def test_the_first_nan_has_its_source_line(cli):
+    out = cli("run", example("first_nan"), "--find-nan").out
+    assert "logs gives a NaN" in out
+    assert "entropy.py:5" in out
+
+
+def test_elided_constants_are_made_up_only_on_request(cli):
+    text = NEGATE.replace("parameter(0)", "constant({...})")
+    refused = cli("run", "-", stdin=text)
+    assert refused.status == 2
+    assert "--xla_dump_large_constants" in refused.err
+    assert "made-up values" in cli("run", "-", "--invent-constants", stdin=text).out
+
+
+@pytest.mark.skipif(device_status()[0].available, reason="needs a machine without a GPU")
+def test_a_missing_gpu_is_explained(cli):
+    done = cli("run", "-", "--device", "gpu", stdin=NEGATE)
+    assert done.status == 3
+    assert "driver" in done.err or "pycuda" in done.err
+
+
+def test_explain(cli):
+    found = json.loads(cli("explain", example("loop_layout"), "--json").out)["copies"]
+    assert [each["bytes"] for each in found] == sorted(each["bytes"] for each in found)[::-1]
+    assert (found[0]["kind"], found[0]["computation"]) == ("layout", "main")
+    assert "Give parameter 0 the layout" in cli("explain", example("layout_copy")).out
+
+
+def test_compare(cli):
+    assert cli("compare", example("clone")).status == 0
+    assert "The users of x" in cli("compare", example("clone"), "--plain").out
+    done = cli("compare", example("clone"), example("softmax"), "--json")
+    assert (done.status, json.loads(done.out)["first_divergence"]) == (1, "input")
+
+
+def test_one_of_several_modules_is_chosen(cli):
+    both = NEGATE + CUSTOM_CALL
+    assert "holds 2 modules" in cli("compile", "-", stdin=both).err
+    assert "my_kernel" in cli("compile", "-", "--module", "custom", stdin=both).out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "stdin", "message"),
+    [
+        (["compile", "-"], WRONG_SHAPES, "<stdin>:5:"),
+        (["compile", "-"], NEGATE.replace("(x)", "(x"), "^"),
+        (["run", "-"], CUSTOM_CALL, "my_kernel"),
+        (["compile", "absent.hlo"], "", "absent.hlo"),
+        (["compile", "-", "--after", "nothing"], NEGATE, "layout-assignment"),
+        (["compile", "-", "--disable", "schedule"], NEGATE, "fusion"),
+        (["compile", "-", "--module", "7"], NEGATE, "0  negate"),
+        (["compile", "-", "--emit", "ptx", "--target", "cpu"], NEGATE, "--emit llvm"),
+        (["run", "-", "--inputs", "absent.npz"], NEGATE, "absent.npz"),
+        (["run", "-", "--output", "absent/out.npz"], NEGATE, "absent/out.npz"),
+    ],
+)
+def test_bad_input_gets_a_message(cli, arguments, stdin, message):
+    done = cli(*arguments, stdin=stdin)
+    assert done.status == 2
+    assert message in done.err
+
+
+def test_serve_opens_its_file_and_leaves_no_process(tmp_path):
+    command = [sys.executable, "-m", "hloscope", "serve", example("softmax"), "--no-browser"]
+    environment = os.environ | {"HLOSCOPE_HOME": str(tmp_path), "HLOSCOPE_TOKEN": "mine"}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([*command, "--port", "0"], env=environment, **pipes) as process:
+        try:
+            url = httpx.URL(process.stdout.readline().split()[-1])
+            assert url.params["token"] == "mine"
+            with httpx.Client(trust_env=False) as client:
+                assert "<title>hloscope" in client.get(url).text
+                module = client.get(url.join(f"/api/modules/{url.params['module']}")).json()
+                assert module["name"] == "softmax.hlo"
+        finally:
+            process.send_signal(signal.SIGTERM)
+        # Workers share the server's stderr, so it ends only when all of them have.
+        assert process.communicate(timeout=60) == ("", "")
+        assert process.returncode == 0

@@ -1,0 +1,9 @@
+import pytest
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_home(tmp_path_factory):
+    """Tests neither read nor fill the user's own workspace and caches."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HLOSCOPE_HOME", str(tmp_path_factory.mktemp("hloscope")))
+        yield

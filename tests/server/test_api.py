@@ -1,0 +1,116 @@
+import io
+import json
+
+import numpy as np
+import pytest
+
+from hloscope.examples import example
+from support.serving import CUSTOM_CALL, NEGATE, WRONG_SHAPES
+
+
+def test_the_four_routes(client, upload):
+    module = upload(example("layout_copy").text)
+    names = [step["name"] for step in client.get(f"{module}/steps").json()]
+    assert names[0] == "input"
+    graph = f"{module}/steps/{names.index('layout-assignment')}/graph"
+    svg = client.get(graph, params={"format": "svg"})
+    assert svg.headers["content-type"] == "image/svg+xml"
+    assert svg.text.count('class="node"') == 5
+    assert "+ copy" in client.get(graph, params={"format": "dot"}).text
+    report = client.post(f"{module}/runs", json={"device": "cpu"}).json()
+    assert (report["device"], report["check"]["agrees"]) == ("cpu", True)
+    assert [result["shape"] for result in report["results"]] == ["f32[32,256,64]"]
+
+
+def test_arrays_go_in_and_come_out(client, upload):
+    module, x, file = upload(NEGATE), np.arange(6, dtype="f").reshape(2, 3), io.BytesIO()
+    np.save(file, x)
+    given = client.post(f"{module}/inputs", content=file.getvalue()).json()["id"]
+    report = client.post(f"{module}/runs", json={"device": "simulator", "files": [given]}).json()
+    results = np.load(io.BytesIO(client.get(f"{module}/runs/{report['id']}").content))
+    np.testing.assert_array_equal(results["arr_0"], -x)
+
+    junk = client.post(f"{module}/inputs", content=b"junk").json()["id"]
+    refusal = client.post(f"{module}/runs", json={"files": [junk]})
+    assert (refusal.status_code, refusal.json()["kind"]) == (422, "input")
+    assert "workspace" not in refusal.text
+
+
+def test_a_syntax_error_has_its_place_and_is_not_stored(client):
+    before = client.get("/api/modules").json()
+    response = client.post("/api/modules", content=NEGATE.replace("negate(x)", "negate(z)"))
+    problem = response.json()
+    assert (response.status_code, problem["kind"]) == (422, "malformed")
+    assert problem["source"].split("\n")[problem["line"] - 1][problem["column"] - 1] == "z"
+    assert client.get("/api/modules").json() == before
+
+
+def test_wrong_shapes_can_be_looked_at_but_not_compiled(client, upload):
+    module = upload(WRONG_SHAPES)
+    assert "bias" in client.get(f"{module}/steps/0/graph").text
+    assert client.get(f"{module}/steps").json()["line"] == 5
+    first, last = map(json.loads, client.get(f"{module}/steps/stream").text.splitlines())
+    assert (first["name"], last["problem"]["kind"]) == ("input", "malformed")
+
+
+def test_what_cannot_run_is_listed_up_front(client, upload):
+    module = upload(CUSTOM_CALL)
+    assert [each["name"] for each in client.get(f"{module}/interface").json()["obstacles"]] == ["y"]
+    problem = client.post(f"{module}/runs", json={}).json()
+    assert (problem["kind"], problem["line"]) == ("unsupported", 4)
+
+
+def test_a_variant_has_an_id_of_its_own(client, upload):
+    module = upload(example("softmax").text)
+
+    def kernels(variant):
+        id = client.post(f"{module}/variants", json=variant).json()["id"]
+        return len(client.get(f"/api/modules/{id}/kernels").json())
+
+    assert kernels({"disabled_passes": ["fusion"]}) > kernels({}) == 1
+    assert module.endswith(client.post(f"{module}/variants", json={}).json()["id"])
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [
+        {"choice": 3},
+        {"target": "tpu"},
+        {"disabled_passes": ["schedule"]},
+        {"layouts": [{"parameter": 0, "shape_index": [], "minor_to_major": [5, 0]}]},
+        {"layouts": [{"parameter": 9, "shape_index": [], "minor_to_major": [1, 0]}]},
+    ],
+)
+def test_choices_that_do_not_fit_are_refused(client, upload, variant):
+    response = client.post(f"{upload(NEGATE)}/variants", json=variant)
+    assert response.status_code in (404, 422)
+    assert response.json()["message"]
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "-000000000000",
+        "/steps/-1/graph",
+        "/steps/99/hlo",
+        "/steps/x/hlo",
+        "/steps/0/graph?decision=0",
+        "/steps/0/graph?format=png",
+        "/steps/0/instructions/999",
+        "/kernels/0/code",
+        "/fusion?one=0&other=999",
+        "/runs/0123456789abcdef",
+        "/runs/..%2Fdata",
+    ],
+)
+def test_a_wrong_address_is_answered_in_words(client, upload, rest):
+    response = client.get(upload(NEGATE) + rest)
+    assert response.status_code in (404, 422)
+    assert response.json()["message"]
+
+
+def test_a_deleted_module_leaves_nothing(client, upload, home):
+    module = upload(NEGATE.replace("negate\n", "private\n"))
+    assert client.delete(module).status_code == 204
+    assert client.get(module).status_code == 404
+    assert not any(b"private" in path.read_bytes() for path in home.rglob("data"))

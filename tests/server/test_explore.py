@@ -1,0 +1,41 @@
+import httpx
+import jax
+import numpy as np
+import pytest
+
+import hloscope
+from support.serving import NEGATE
+
+
+def input_of(page):
+    url = httpx.URL(page.url)
+    with httpx.Client(trust_env=False, timeout=120) as client:
+        assert "frame-ancestors" not in client.get(url).headers["content-security-policy"]
+        return client.get(url.join(f"/api/modules/{url.params['module']}/steps/0/hlo")).text
+
+
+def transposed(x):
+    return x.T
+
+
+X = np.zeros((4, 8), np.float32)
+
+
+@pytest.mark.parametrize("subject", [transposed, jax.jit(transposed), jax.jit(transposed).lower(X)])
+def test_a_function_gets_the_row_major_result_that_jax_asks_for(subject):
+    text = input_of(hloscope.explore(subject, X, browser=False))
+    assert "(f32[4,8]{1,0})->f32[8,4]{1,0}" in text.replace(" -> ", "->")
+    assert "test_explore.py" in text
+
+
+def test_text_modules_and_folders(tmp_path):
+    (tmp_path / "m.hlo").write_text(NEGATE)
+    for subject in (NEGATE, hloscope.parse(NEGATE), tmp_path, str(tmp_path / "m.hlo")):
+        page = hloscope.explore(subject, browser=False)
+        assert input_of(page).startswith("HloModule negate")
+    assert page._repr_html_().startswith('<iframe src="http://127.0.0.1:')
+
+
+def test_bad_text_raises_with_its_line():
+    with pytest.raises(hloscope.MalformedHlo, match=r"module\.hlo:4:"):
+        hloscope.explore(NEGATE.replace("(x)", "(z)"), browser=False)

@@ -1,0 +1,82 @@
+"""Driving the page in the system's Chromium, for tests and the benchmark."""
+
+import os
+import shutil
+
+_QUIET = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+
+
+def find_chromium():
+    names = [os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome"]
+    return next(filter(None, map(shutil.which, names)), None)
+
+
+def launch(playwright):
+    return playwright.chromium.launch(executable_path=find_chromium(), args=_QUIET)
+
+
+class App:
+    """The page, in the words that a user would use."""
+
+    def __init__(self, page, server):
+        self.page, self.server = page, server
+        self.inspector = page.get_by_role("complementary", name="Inspector")
+        self.timeline = page.get_by_role("navigation", name="Passes")
+        self.changes = page.get_by_role("region", name="Changes")
+        self.crumbs = page.get_by_role("navigation", name="Place")
+        self.nodes = page.locator("svg .node")
+
+    def start(self):
+        self.page.goto(self.server.url())
+
+    def open_example(self, title):
+        self.start()
+        self.button(title).click()
+        self.wait_until_compiled()
+
+    def upload(self, *files):
+        """Each file is a name and its text."""
+        self.start()
+        self.page.locator("input[type=file]").set_input_files(
+            [
+                {"name": name, "mimeType": "text/plain", "buffer": text.encode()}
+                for name, text in files
+            ]
+        )
+
+    def wait_until_compiled(self):
+        self.inspector.get_by_role("region", name="Summary").wait_for()
+        self.nodes.first.wait_for()
+
+    def step(self, name):
+        self.timeline.get_by_text(name, exact=True).click()
+
+    def view(self, name):
+        self.page.get_by_role("navigation", name="Views").get_by_text(name).click()
+
+    def search(self, query):
+        self.page.keyboard.press("Control+k")
+        self.page.keyboard.type(query)
+        return self.page.get_by_role("dialog")
+
+    def node(self, title):
+        return self.page.locator(f'svg .node[aria-label="{title}"]')
+
+    def button(self, name):
+        return self.page.get_by_role("button", name=name).first
+
+    def link(self, name):
+        return self.page.get_by_role("link", name=name, exact=True).first
+
+    def figure(self, label):
+        return self.page.locator(f'.figures dt:text-is("{label}") + dd').first
+
+    def rows(self, table):
+        return self.page.get_by_role("table", name=table, exact=True).locator("tbody tr")

@@ -1,0 +1,138 @@
+"""Copies, fusions, tiles and memory: the answers, and that acting on them has the stated effect."""
+
+import numpy as np
+import pytest
+
+import hloscope
+from hloscope.analysis.inputs import make_inputs
+from hloscope.examples import NAMES
+from hloscope.ir import DType, array_shape
+from hloscope.views import fusions, kernels, memory, summary, tiles
+from hloscope.views.arrays import array_view
+from hloscope.views.copies import copies
+from support.sessions import example_session, id_of, session_of, walk_views
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_every_view_of_every_example(name):
+    walk_views(example_session(name), most=3)
+
+
+def test_the_suggested_layout_removes_the_copy():
+    (copy,) = copies(example_session("layout_copy"))
+    assert [each.name for each in copy.have.chain] == ["x"]
+    assert copy.want.chain[0].name == "scores"
+    assert copies(example_session("layout_copy", layouts=tuple(copy.suggestion))) == []
+
+
+def test_jax_results_are_offered_row_major():
+    text = """HloModule jit_f
+    ENTRY e {
+      x = f32[64,32] parameter(0)
+      ROOT t = f32[32,64]{0,1} transpose(x), dimensions={1,0}
+    }"""
+    layouts = summary.summary(session_of(text)).row_major_results
+    changed = session_of(text, layouts=tuple(layouts))
+    assert str(changed.module.signature.result) == "f32[32,64]{1,0}"
+    assert summary.summary(changed).row_major_results == []
+
+
+def ask(session, one, other):
+    return fusions.why(session, id_of(session, one), id_of(session, other))
+
+
+def test_a_refused_fusion_can_be_forced():
+    answer = ask(example_session("refused_fusion"), "weights", "totals")
+    assert not answer.fused
+    assert answer.fused_seconds > answer.unfused_seconds
+    forced = example_session("refused_fusion", forced_fusions=(answer.pair,))
+    assert ask(forced, "weights", "totals").fused
+
+
+@pytest.mark.parametrize("edge", [("shifted", "weights"), ("row_sum", "wide_sum")])
+def test_a_fusion_can_be_forbidden(edge):
+    answer = ask(example_session("softmax"), *edge)
+    assert (answer.fused, answer.pair) == (True, edge)
+    again = ask(example_session("softmax", forbidden_fusions=(edge,)), *edge)
+    assert not again.fused
+    assert "forbidden" in again.why
+
+
+def test_what_cannot_fuse_offers_no_button():
+    session = example_session("layout_copy")
+    for one, other, word in [("scores", "squashed", "library"), ("w", "scores", "parameter")]:
+        answer = ask(session, one, other)
+        assert (answer.fused, answer.pair) == (False, None)
+        assert word in answer.why
+
+
+def test_a_copy_added_after_fusion_is_not_taken_for_its_operand():
+    session = example_session("kv_cache")
+    answer = fusions.why(session, id_of(session, "values"), copies(session)[0].id)
+    assert not answer.fused
+    assert "not in the module when fusion runs" in answer.why
+
+
+def excess(**choices):
+    """By phase, how many times the least possible each request costs."""
+    session = example_session("tiled_transpose", **choices)
+    (row,) = kernels.kernel_rows(session)
+    return [
+        max(request.cost / request.ideal for request in phase.requests)
+        for phase in tiles.access_phases(session, row.id)
+    ]
+
+
+def test_tiling_coalesces_and_padding_spreads_the_banks():
+    load, put, take, store = excess()
+    assert load == store == 1
+    assert max(put, take) <= 2
+    assert excess(pad_tiles=False)[2] >= 8
+    assert excess(tile_transposes=False) == [8, 1]  # one f32 is used of each sector of 32 bytes
+
+
+def test_each_phase_touches_each_element_of_the_tile_once():
+    session = example_session("tiled_transpose")
+    (kernel,) = kernels.kernels_by_id(session).values()
+    for phase in tiles.access_phases(session, kernel.instruction.id):
+        firsts = [cell for request in phase.requests for cell in request.cells]
+        cells = [first + offset for first in firsts for offset in range(phase.width)]
+        assert len(cells) == len(set(cells)) == kernel.plan.tiling.volume
+
+
+def test_a_kernel_runs_as_a_module_of_its_own():
+    session = example_session("first_nan")
+    (row,) = kernels.kernel_rows(session)
+    alone = hloscope.parse(kernels.kernel_code(session, row.id, "hlo"))
+    inputs = make_inputs(alone, "ones")
+    expected = hloscope.evaluate(session.module, inputs)
+    np.testing.assert_allclose(hloscope.compile(alone, "cpu").run(inputs), expected, rtol=1e-4)
+
+
+def test_totals_count_loop_trips():
+    rows = kernels.kernel_rows(example_session("loop_layout"))
+    assert [row.calls for row in rows if row.emitter == "gemm"] == [20]
+    assert summary.totals(example_session("loop_layout")).bytes_moved > 20 * 3 * 4 * 128 * 128 * 4
+
+
+def test_the_peak_is_the_sum_of_what_is_live():
+    session = example_session("transformer_block")
+    use = memory.memory(session)
+    live = memory.live_at(session, use.peak_moment)
+    assert sum(each.bytes for each in live.largest) == use.peak_bytes
+    assert max(at.given + at.results + at.temporaries for at in use.samples) == use.peak_bytes
+
+
+@pytest.mark.parametrize("dtype", [DType.F32, DType.BF16, DType.F8E5M2, DType.C64])
+def test_statistics_leave_out_what_is_not_finite(dtype):
+    array = np.array([[1, np.nan], [np.inf, 3]]).astype(dtype.numpy)
+    view = array_view(array, array_shape(dtype, (2, 2)))
+    assert (view.minimum, view.maximum, view.mean, view.nans, view.infinities) == (1, 3, 2, 1, 1)
+    assert view.heat == [[1, None], [None, 3]]
+
+
+@pytest.mark.parametrize("dims", [(), (0, 3)])
+@pytest.mark.parametrize("dtype", [DType.PRED, DType.S4, DType.U64])
+def test_statistics_of_scalars_and_empty_arrays(dtype, dims):
+    view = array_view(np.ones(dims, dtype.numpy), array_shape(dtype, dims))
+    assert (view.mean, view.heat) == (None if dims else 1, [])

@@ -1,0 +1,74 @@
+"""Following instructions over passes, and the texts that show each step."""
+
+import pytest
+
+from hloscope.views.inspection import inspect
+from hloscope.views.lineage import follow
+from hloscope.views.listing import listing
+from hloscope.views.origins import scope_of
+from hloscope.views.search import search
+from support.sessions import example_session, id_of, session_of
+
+
+def followed(session, name, step):
+    snapshot = session.snapshot(session.step_number(step))
+    id = follow(session, id_of(session, name), snapshot)
+    return None if id is None else snapshot.records[id]
+
+
+def test_an_instruction_is_followed_out_of_a_call_and_to_its_replacement():
+    session = example_session("simplify")
+    assert followed(session, "area", "inline").opcode == "multiply"
+    assert followed(session, "scaled", "simplify").name == "x"
+    assert followed(session, "unused", "dce") is None
+
+
+def test_the_inspector_of_a_fusion_has_every_source_line():
+    session = example_session("first_nan")
+    step = session.step_number("fusion")
+    inner = inspect(session, step, None, id_of(session, "logs"))
+    assert inner.sources == ["entropy.py:5"]
+    whole = inspect(session, step, None, inner.fusion.id)
+    assert whole.sources == ["entropy.py:4", "entropy.py:5", "entropy.py:6"]
+    assert (whole.history[0].step_name, whole.history[0].verb) == ("fusion", "made it")
+
+
+def test_a_removed_instruction_still_has_its_history():
+    session = example_session("simplify")
+    found = inspect(session, session.step_number("schedule"), None, id_of(session, "unused"))
+    assert found.computation is None
+    assert [(event.step_name, event.verb) for event in found.history] == [("dce", "removed it")]
+
+
+@pytest.mark.parametrize("name", ["simplify", "loop_layout", "transformer_block"])
+def test_a_diff_holds_exactly_the_lines_that_differ(name):
+    session = example_session(name)
+    for step in range(1, len(session.compilation.steps)):
+        old, new = (listing(session, n, None, diff=False) for n in (step - 1, step))
+        before, after = (set(zip(it.lines, it.ids, strict=True)) for it in (old, new))
+        diff = listing(session, step, None, diff=True)
+        rows = list(zip(diff.lines, diff.ids, diff.marks, strict=True))
+        for mark, expected in (("removed", before - after), ("added", after - before)):
+            found = {(line, id) for line, id, its in rows if its == mark and id is not None}
+            assert found == {(line, id) for line, id in expected if id is not None}
+
+
+@pytest.mark.parametrize(
+    ("query", "names"),
+    [
+        ("%ROW_MAX", ["row_max"]),
+        ("logistic", ["gate"]),
+        ("dot f32[4, 8, 128, 128]", ["scores"]),
+        ("mlp/silu", ["gate", "active"]),
+        ("block.py:23", ["update", "y"]),
+        ("block.py:2", []),
+    ],
+)
+def test_search(query, names):
+    found = search(example_session("transformer_block"), 0, None, query)
+    assert [hit.name for hit in found.hits] == names
+
+
+def test_a_slash_inside_brackets_does_not_end_a_scope():
+    text = 'ENTRY e {\n x = f32[] parameter(0), metadata={op_name="jit(f)/jvp(a/b)/mul[x=1/2]"}\n}'
+    assert scope_of(session_of(text).module.entry.root) == ("jit(f)", "jvp(a/b)")
