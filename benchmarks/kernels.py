@@ -24,7 +24,8 @@ PERIOD = 1_000_003  # inputs repeat, and results are sampled, with this prime pe
 
 def module_of(program: Program) -> Module:
     """With row-major results, which is what JAX asks XLA for."""
-    module = hloscope.parse(jax.jit(program.function).lower(*program.arguments).as_text("hlo"))
+    text = jax.jit(program.function, keep_unused=True).lower(*program.arguments).as_text("hlo")
+    module = hloscope.parse(text)
     result = module.signature.result.map_leaves(lambda _, x: x.with_layout(row_major(x.rank)))
     module.attrs["entry_computation_layout"] = module.signature._replace(result=result)
     return module

@@ -162,3 +162,15 @@ def test_a_variadic_scatter_keeps_its_results_apart_from_their_users():
         ROOT results = tuple(s#1, f32[9] negate(s#0))
     """
     check_everywhere(module_of(body, combiner))
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "s8"])
+@pytest.mark.parametrize("start", [0, 1, 6, 15, 21])
+def test_narrow_elements_off_a_boundary_still_load_16_bytes(dtype, start):
+    module = module_of(f"""
+        x = {dtype}[533] parameter(0)
+        ROOT y = {dtype}[512] dynamic-slice(x, s32[] parameter(1)), dynamic_slice_sizes={{512}}
+    """)
+    x = np.arange(533).astype(module.signature.result.dtype.numpy)
+    (kernel,) = check_everywhere(module, [x, np.int32(start)], tolerance=0)
+    assert re.search(r"ld\.global\.nc\.(v4\.b32|v2\.b64)", kernel.ptx())

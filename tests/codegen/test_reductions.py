@@ -135,3 +135,16 @@ def test_a_running_sum_is_one_pass_with_its_neighbours(extents, axis, reverse):
     """)
     (kernel,) = check_everywhere(module)
     assert kernel.plan.scans
+
+
+@pytest.mark.parametrize("padding", range(0, 24, 4))
+def test_loops_within_loops_keep_their_counters_apart(padding):
+    """Padding shifts the ids, after which the loops' variables are named."""
+    lines = [f"unused{n} = s32[] constant({n})" for n in range(padding)]
+    lines += ["v0 = s32[3,5,6,7] parameter(0)", "one = s32[] constant(1)"]
+    for n, kept in enumerate(["3,5,6", "3,5", "3"]):
+        lines.append(f"s{n} = multiply(v{n}, v{n})")
+        lines.append(
+            f"v{n + 1} = s32[{kept}] reduce(s{n}, one), dimensions={{{3 - n}}}, to_apply=add_s32"
+        )
+    assert emitters(check_everywhere(module_of("\n".join(lines)))) == ["loop"]

@@ -80,3 +80,15 @@ def test_code_stays_small_where_naive_fusion_would_be_exponential(kind):
         lines.append(f"v{n + 1} = s32[6,35] add(v{n}, m{n})")
     kernels = check_everywhere(module_of("\n".join(lines)))
     assert sum(each.llvm_ir().count("\n") for each in kernels) < 30_000
+
+
+def test_small_independent_kernels_share_a_launch():
+    (kernel,) = check_everywhere(
+        module_of("""
+            a = f32[1003] negate(f32[1003] parameter(0))
+            b = s8[7,9] abs(s8[7,9] parameter(1))
+            c = bf16[] tanh(bf16[] parameter(2))
+            ROOT all = tuple(a, b, c)
+        """)
+    )
+    assert len(kernel.plan.parts) == 3

@@ -11,6 +11,8 @@ from hloscope.indexing.expr import LANE, ZERO, Atom, Digit, Expr, Variable, cons
 from hloscope.indexing.maps import Bound
 from hloscope.planning.plans import Plan, ceil_div
 
+WIDEST = 16  # bytes in one access of a GPU thread
+
 
 class Buffer(NamedTuple):
     """`size` elements of an LLVM type, in global or shared memory."""
@@ -20,6 +22,12 @@ class Buffer(NamedTuple):
     size: int
     invariant: bool = False  # nothing writes it while the kernel runs
     shared: bool = False
+
+    @property
+    def readable(self) -> int:
+        """Memory comes in whole units of the widest access, so a load may run on to there."""
+        unit = WIDEST // bytes_of(self.type)
+        return ceil_div(self.size, unit) * unit
 
 
 class Argument(NamedTuple):
@@ -66,8 +74,8 @@ class KernelBuilder(Function, ABC):
         self.scalars = [self.named("i32", f"%scalar{n}") for n in range(len(plan.launches[0]))]
         self.shared_bytes = 0
         block, thread = self._position()
-        self.block = self.bind(block, plan.blocks, "block")
-        self.thread = self.bind(thread, plan.threads, "thread")
+        self.block = self.bind(block, plan.blocks)
+        self.thread = self.bind(thread, plan.threads)
 
     def parameters(self) -> list[str]:
         """The buffers, with their alias marks, and then the scalars."""
@@ -128,9 +136,10 @@ class KernelBuilder(Function, ABC):
 
     # Index arithmetic
 
-    def bind(self, value: Value, extent: int, stem: str = "x") -> Expr:
+    def bind(self, value: Value, extent: int) -> Expr:
         """A variable for `value`, which is known to lie in `[0, extent)`."""
-        expr = variable(self.fresh(stem), extent)
+        # The sigil keeps it apart from the variables that points replace by name.
+        expr = variable(self.fresh("%"), extent)
         if expr.atom:
             self.cache[expr.atom.text] = value
         return expr
@@ -199,7 +208,7 @@ class KernelBuilder(Function, ABC):
             yield ZERO
             return
         with self.count(self.constant(index_type(constant(count)), 0), count) as counter:
-            yield self.bind(counter, count, "step")
+            yield self.bind(counter, count)
 
     def batches(self, steps: range, unroll: int) -> Iterator[list[Expr]]:
         """`steps` in groups of `unroll` to emit side by side: in a loop, and then those left."""
@@ -215,7 +224,7 @@ class KernelBuilder(Function, ABC):
     def shared(self, type: str, size: int) -> Buffer:
         """A new array that the threads of a block share."""
         start = self.shared_bytes
-        self.shared_bytes += ceil_div(size * bytes_of(type), 16) * 16
+        self.shared_bytes += ceil_div(size * bytes_of(type), WIDEST) * WIDEST
         return Buffer(self.step(self._shared_memory(), "i8", start), type, size, shared=True)
 
     def shuffle(self, value: Value, mask: int) -> Value:

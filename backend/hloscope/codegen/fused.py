@@ -172,6 +172,11 @@ class FusedEmitter:
         reducer = self.reducer(op)
         start = reducer.enter((yield from self._want_all(initial, point)))
         accumulator = Accumulator(self.k, reducer, start, lanes)
+        # LLVM would not move a whole inner loop out of this one.
+        wanted = [(read.operand, read.at) for read in reads]
+        for element in self.region.walk(wanted, lambda each: point.gives(each[1])).stopped:
+            yield from self._look_up(lookups_in(element[1]), point)
+            yield element, point
         steps, outer = range(access.loop.high + 1 if reads else 0), self._copies
         unroll = max(1, min(len(steps), _MOST_UNROLLED // outer))
         unroll = unroll if unroll == len(steps) else min(unroll, 4)

@@ -9,8 +9,9 @@ from hloscope.analysis.control_flow import regions
 from hloscope.analysis.loops import trip_count
 from hloscope.codegen import llvm
 from hloscope.codegen.builder import Argument, Code, KernelBuilder
+from hloscope.codegen.cache import cached
 from hloscope.codegen.emitters.blas import emit_blas
-from hloscope.codegen.emitters.loop import emit_loop, emit_update
+from hloscope.codegen.emitters.loop import emit_horizontal, emit_loop, emit_update
 from hloscope.codegen.emitters.reduction import emit_reduction
 from hloscope.codegen.emitters.sort import Sorter
 from hloscope.codegen.emitters.transpose import emit_transpose
@@ -31,6 +32,7 @@ from hloscope.planning.library import plan_gemm, plan_sort
 from hloscope.planning.planner import plan_region
 from hloscope.planning.plans import (
     GemmPlan,
+    HorizontalPlan,
     LoopPlan,
     Plan,
     ReducePlan,
@@ -99,6 +101,8 @@ class Work:
             return emit_transpose(plan, fused, outputs)
         if isinstance(plan, ReducePlan):
             return emit_reduction(plan, fused, outputs)
+        if isinstance(plan, HorizontalPlan):
+            return emit_horizontal(plan, fused, outputs)
         assert isinstance(plan, LoopPlan)
         return emit_loop(plan, fused, outputs)
 
@@ -112,24 +116,32 @@ class Work:
         hardware = self.hardware
         return llvm.gpu_machine(hardware.capability) if hardware.is_gpu else llvm.host_machine(2)
 
-    def optimized(self) -> llvm.LlvmModule:
-        module = llvm.parse(self.native.llvm_ir, self.machine)
-        libdevice.link(module)
-        return llvm.optimize(module, self.machine)
+    def optimized_llvm_ir(self) -> str:
+        return str(_optimized(self.native.llvm_ir, self.machine))
 
     @cached_property
     def ptx(self) -> str | None:
         if self.is_library_call or not self.hardware.is_gpu:
             return None
-        return str(self.machine.emit_assembly(self.optimized()))
+        return self._compiled(self.native.llvm_ir, self.machine).decode()
 
     def object_file(self) -> bytes:
         """For this process: the CPU's kernel, or a GPU's on the simulator."""
-        if not self.hardware.is_gpu:
-            return bytes(self.machine.emit_object(self.optimized()))
-        machine = llvm.host_machine(0)
-        module = llvm.parse(self.code("simulator").llvm_ir, machine)
-        return bytes(machine.emit_object(llvm.optimize(module, machine)))
+        if self.hardware.is_gpu:
+            return self._compiled(self.code("simulator").llvm_ir, llvm.host_machine(0))
+        return self._compiled(self.native.llvm_ir, self.machine)
+
+    @staticmethod
+    def _compiled(text: str, machine: llvm.Machine) -> bytes:
+        # Keyed by the IR itself, so that no change to an emitter can meet a stale kernel.
+        key = digest(text, machine.identity, libdevice.PREFIX in text and libdevice.identity())
+        return cached(key, lambda: machine.emit(_optimized(text, machine)))
+
+
+def _optimized(text: str, machine: llvm.Machine) -> llvm.LlvmModule:
+    module = machine.parse(text)
+    libdevice.link(module)
+    return machine.optimize(module)
 
 
 @dataclass(frozen=True)
@@ -157,7 +169,7 @@ class Kernel:
         return None if self.work.is_library_call else self.work.native.llvm_ir
 
     def optimized_llvm_ir(self) -> str | None:
-        return None if self.work.is_library_call else str(self.work.optimized())
+        return None if self.work.is_library_call else self.work.optimized_llvm_ir()
 
     def ptx(self) -> str | None:
         return self.work.ptx

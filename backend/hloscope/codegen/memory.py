@@ -7,13 +7,11 @@ whoever asked for it selects it away. So loads need no masks, and a cached one i
 import math
 from collections.abc import Callable, Sequence
 
-from hloscope.codegen.builder import Buffer, KernelBuilder
+from hloscope.codegen.builder import WIDEST, Buffer, KernelBuilder
 from hloscope.codegen.function import Cell, bytes_of
 from hloscope.codegen.values import Value, join, mangled
 from hloscope.indexing.expr import LANE, Expr, lane, lookups_in
 from hloscope.indexing.maps import Bound
-
-_WIDEST = 16  # bytes in one access of a GPU thread
 
 
 def run_start(address: Expr) -> Expr | None:
@@ -38,13 +36,19 @@ def load(k: KernelBuilder, buffer: Buffer, address: Expr) -> Value:
     if not buffer.size:
         return k.constant(buffer.type, 0, lanes)
     piece = _piece(k, buffer, start, lanes)
-    if address.within(buffer.size):
+    if (
+        piece * 4 < lanes
+        and lanes in (8, 16)
+        and lanes * bytes_of(buffer.type) <= WIDEST
+        and not buffer.shared
+    ):
+        return _shifted(k, buffer, start, lanes)
+    size = buffer.readable if piece > 1 and k.aligned_access else buffer.size
+    if address.within(size):
         return join([_read(k, buffer, start + n, piece) for n in range(0, lanes, piece)])
-    if buffer.size % piece == 0 and start.alignment % piece == 0:
+    if size % piece == 0 and start.alignment % piece == 0:
         # Each piece is wholly inside or wholly outside.
-        starts = [
-            k.clamp((start + n) // piece, buffer.size // piece) for n in range(0, lanes, piece)
-        ]
+        starts = [k.clamp((start + n) // piece, size // piece) for n in range(0, lanes, piece)]
         return join([_read(k, buffer, each * piece, piece) for each in starts])
     result = Cell(k, buffer.type, lanes)
     inside = k.holds([Bound(start, max(0, buffer.size - lanes + 1))])
@@ -56,18 +60,33 @@ def load(k: KernelBuilder, buffer: Buffer, address: Expr) -> Value:
     return result.get()
 
 
+def _shifted(k: KernelBuilder, buffer: Buffer, start: Expr, lanes: int) -> Value:
+    """Many narrow elements off a boundary: the two aligned vectors around them, shifted down."""
+    first, skipped = divmod(start, lanes)
+    around = join([load(k, buffer, (first + n) * lanes + lane(lanes)) for n in (0, 1)])
+    bits, count = k.index(skipped, "i32") * around.bits, lanes * around.bits // 32
+    vector = around.bitcast("i32", 2 * count)
+    words, by = [vector[n] for n in range(2 * count)], count // 2
+    while by:
+        moves = (bits & (32 * by)).ne(0)
+        words = [moves.select(words[n + by], words[n]) for n in range(count + by)]
+        by //= 2
+    shifted = [words[n + 1].intrinsic("fshr", words[n], bits) for n in range(count)]
+    return join(shifted).bitcast(buffer.type, lanes)
+
+
 def _piece(k: KernelBuilder, buffer: Buffer, start: Expr, lanes: int) -> int:
     """How many of `lanes` neighbours one access can take."""
     if not k.aligned_access:
         return lanes
     if lanes & (lanes - 1):
         return 1
-    return math.gcd(lanes, start.alignment, _WIDEST // bytes_of(buffer.type))
+    return math.gcd(lanes, start.alignment, WIDEST // bytes_of(buffer.type))
 
 
 def _alignment(buffer: Buffer, start: Expr, lanes: int) -> int:
     itemsize = bytes_of(buffer.type)
-    return math.gcd(start.alignment * itemsize, lanes * itemsize, _WIDEST)
+    return math.gcd(start.alignment * itemsize, lanes * itemsize, WIDEST)
 
 
 def _pointer(k: KernelBuilder, buffer: Buffer, start: Expr, lanes: int, writes: bool) -> Value:

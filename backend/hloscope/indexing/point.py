@@ -30,6 +30,10 @@ class Point:
     def __getitem__(self, name: str) -> Expr:
         return self(next(layer[name] for layer in self._layers if name in layer))
 
+    def gives(self, index: Index) -> bool:
+        """Whether all of `index`'s variables have a value here."""
+        return all(any(name in layer for layer in self._layers) for name in variables_of(index))
+
     def inside(self, layer: Mapping[str, Expr]) -> "Point":
         """This point with the variables of an inner loop given too."""
         return Point(layer, *self._layers)

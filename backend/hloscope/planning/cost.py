@@ -7,7 +7,7 @@ from typing import NamedTuple
 from hloscope.hardware import Hardware
 from hloscope.indexing.expr import Expr, variables_of
 from hloscope.ir import Instruction
-from hloscope.planning.patterns import footprint, waste
+from hloscope.planning.patterns import footprint, varies_within, waste
 from hloscope.planning.plans import Plan
 from hloscope.planning.region import Element, Region, Walk
 
@@ -45,6 +45,7 @@ class Sweep(NamedTuple):
     fastest: Expr  # the variable that neighbouring lanes and threads step through
     extents: Mapping[str, int]  # how many times more an element that depends on each is computed
     repeats: int  # how often an element that depends on none is computed
+    sharing: int = 1  # lanes that share an element which is the same for all of them
     coalesced: Collection[Element] = ()  # loads that go through a tile
 
 
@@ -57,17 +58,25 @@ def estimate(
 ) -> Cost:
     extents, operations = dict(sweep.extents), 0
     counts: dict[tuple[Expr, ...], int] = {}
+    # What an inner loop's variable brings with it: the loop runs anew as its own index changes.
+    nests = {name: frozenset([name]) for name in extents}
+
+    def nest(index: tuple[Expr, ...]) -> frozenset[str]:
+        return frozenset[str]().union(*[nests[name] for name in variables_of(index)])
 
     def count(element: Element) -> int:
         index = element[1]
         if index not in counts:
-            counts[index] = sweep.repeats * math.prod(extents[v] for v in variables_of(index))
+            counts[index] = sweep.repeats * math.prod(extents[v] for v in nest(index))
+            if not any(varies_within(each, sweep.fastest, plan.width) for each in index):
+                counts[index] = max(1, counts[index] // sweep.sharing)
         return counts[index]
 
     for element in reversed(walk.computed):
         loop = region.accesses.access(element).loop
-        if loop.variables:
-            extents |= dict.fromkeys(loop.variables, loop.high + 1)
+        for name in loop.variables:
+            extents[name] = loop.high + 1
+            nests[name] = nests.get(name, loop.variables) | nest(element[1])
         if each := weight(region[element[0]]):
             operations += each * count(element) * (loop.high + 1)
 

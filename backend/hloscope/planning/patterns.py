@@ -59,6 +59,15 @@ def split_at(size: int, steps: Iterable[int]) -> tuple[int, ...]:
     return tuple(cut // below for cut, below in pairwise(cuts))
 
 
+def varies_within(expr: Expr, position: Expr, width: int) -> bool:
+    """Whether `expr` may change within an aligned run of `width` values of `position`."""
+    return any(
+        not (isinstance(atom, Digit) and atom.base is position and atom.divisor % width == 0)
+        for atom, _ in expr.terms
+        if not atom.variables.isdisjoint(position.variables)
+    )
+
+
 def footprint(address: Expr) -> int:
     """At most how many elements `address` can reach."""
     return math.prod(atom.high - atom.low + 1 for atom, _ in address.terms)

@@ -2,10 +2,11 @@
 
 from hloscope.hardware import Hardware
 from hloscope.planning.cost import Cost, Planned
+from hloscope.planning.horizontal import plan_horizontal
 from hloscope.planning.loops import in_place_op, plan_loop, plan_update
 from hloscope.planning.plans import LoopPlan, Tiles
 from hloscope.planning.reductions import plan_reduction
-from hloscope.planning.region import Region, Unplannable, flat_position
+from hloscope.planning.region import Region, Unplannable
 from hloscope.planning.transposes import plan_transpose
 
 NOTHING_TO_DO = Planned(LoopPlan(blocks=0, rows=0, columns=0, span=1), Cost(0, 0, 0, 0.0))
@@ -22,11 +23,8 @@ def plan_region(region: Region, hardware: Hardware, tiles: Tiles) -> Planned:
         return plan_update(region, op, hardware)
     if planned := plan_reduction(region, hardware):
         return planned
-    size = region.roots[0].shape.size
-    if others := [root.shape.size for root in region.roots if root.shape.size != size]:
-        raise Unplannable(f"it would have results of {size:,} and of {others[0]:,} elements")
-    walk = region.walk(
-        region.accesses.element_at(root, flat_position(size)) for root in region.roots
-    )
+    if len({root.shape.size for root in region.roots}) > 1:
+        return plan_horizontal(region, hardware)
+    walk = region.walk_results()
     planned = plan_transpose(region, walk, hardware, tiles.padded) if tiles.used else None
     return planned or plan_loop(region, walk, hardware)

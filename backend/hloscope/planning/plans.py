@@ -96,6 +96,19 @@ class WhilePlan(LoopPlan):
         return f"{self.trips:,} iterations in registers, for each of {self.columns:,} elements"
 
 
+@dataclass(frozen=True, kw_only=True)
+class HorizontalPlan(Plan):
+    """Loops side by side, each with its own range of blocks and the numbers of its results."""
+
+    emitter: ClassVar[str] = "horizontal"
+
+    parts: tuple[tuple[tuple[int, ...], LoopPlan], ...]
+
+    def describe(self) -> str:
+        sizes = ", ".join(f"{plan.rows * plan.columns:,}" for _, plan in self.parts)
+        return f"{len(self.parts)} loops side by side, over {sizes} elements"
+
+
 class Tiles(NamedTuple):
     """Switches that let users see what tiles and their padding are worth."""
 

@@ -113,6 +113,11 @@ class Region:
     def instructions(self) -> list[Instruction]:
         return [self[id] for id in self.members]
 
+    def walk_results(self) -> Walk:
+        """For results of one size, each taken at the same position in memory."""
+        position = flat_position(self.roots[0].shape.size)
+        return self.walk(self.accesses.element_at(root, position) for root in self.roots)
+
     def walk(
         self, wanted: Iterable[Element], stop: Callable[[Element], bool] | None = None
     ) -> Walk:

@@ -19,9 +19,9 @@ from hloscope.indexing.expr import Expr, lane
 from hloscope.indexing.linear import address
 from hloscope.indexing.maps import Bound
 from hloscope.indexing.point import Point
-from hloscope.ir import Computation, DType, Module
+from hloscope.ir import Computation, DType, Instruction, Module
 from hloscope.planning.loops import in_place_op, update_elements
-from hloscope.planning.plans import LoopPlan, UpdatePlan
+from hloscope.planning.plans import HorizontalPlan, LoopPlan, UpdatePlan
 from hloscope.planning.region import array_of, flat_position
 
 _NATIVE_ATOMIC_ADD = (DType.F32, DType.F64, DType.S32, DType.U32, DType.S64, DType.U64)
@@ -29,25 +29,39 @@ _NATIVE_ATOMIC_ADD = (DType.F32, DType.F64, DType.S32, DType.U32, DType.S64, DTy
 
 def emit_loop(plan: LoopPlan, fused: FusedEmitter, outputs: Sequence[Buffer]) -> None:
     """Each thread writes `plan.width` neighbouring elements of every output."""
-    for point in vectors(plan, fused.k):
-        write_outputs(fused, outputs, point)
+    for point in vectors(plan, fused.k, fused.k.block):
+        write_outputs(fused, fused.region.roots, outputs, point)
+
+
+def emit_horizontal(plan: HorizontalPlan, fused: FusedEmitter, outputs: Sequence[Buffer]) -> None:
+    k, first = fused.k, 0
+    for numbers, part in plan.parts:
+        roots = tuple(fused.region.roots[n] for n in numbers)
+        with k.when(k.holds([Bound(k.block - first, part.blocks)])):
+            for point in vectors(part, k, k.bind(k.index(k.block - first), part.blocks)):
+                write_outputs(fused, roots, [outputs[n] for n in numbers], point)
+        first += part.blocks
 
 
 def write_outputs(
-    fused: FusedEmitter, outputs: Sequence[Buffer], point: Point, when: Sequence[Bound] = ()
+    fused: FusedEmitter,
+    roots: Sequence[Instruction],
+    outputs: Sequence[Buffer],
+    point: Point,
+    when: Sequence[Bound] = (),
 ) -> None:
     position, region = flat_position(outputs[0].size), fused.region
     # An output may share an input's buffer, so all reads come first.
-    values = [fused.value(region.accesses.element_at(x, position), point) for x in region.roots]
+    values = [fused.value(region.accesses.element_at(x, position), point) for x in roots]
     for output, value in zip(outputs, values, strict=True):
         store(fused.k, output, point(position), value, when)
 
 
-def vectors(plan: LoopPlan, k: KernelBuilder) -> Iterator[Point]:
+def vectors(plan: LoopPlan, k: KernelBuilder, block: Expr) -> Iterator[Point]:
     """The points of one thread: whole vectors, and then a narrower one at the end of a row."""
     whole, tail = divmod(plan.columns, plan.width)
     with k.loop(plan.rows * plan.chunks // plan.blocks) as turn:
-        row, chunk = divmod(k.block + turn, plan.chunks)
+        row, chunk = divmod(block + turn, plan.chunks)
         first = row * plan.columns
         for vector in k.share(chunk * plan.span, plan.span, whole):
             yield Point({"i": first + vector * plan.width + lane(plan.width)})
@@ -64,7 +78,7 @@ def emit_update(plan: UpdatePlan, fused: FusedEmitter, outputs: Sequence[Buffer]
     elements, where = update_elements(region, op)
     (destination,) = where.reads
     combiner = region.accesses.module.computations.get(op.attrs.get("to_apply", ""))
-    for point in vectors(plan, k):
+    for point in vectors(plan, k, k.block):
         updates = [fused.value(element, point).splat(point["i"].lanes) for element in elements]
         fused.look_up(where.lookups, point)
         at = point(address(destination.at, array_of(op)))

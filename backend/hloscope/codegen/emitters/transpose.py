@@ -46,7 +46,7 @@ def emit_transpose(plan: TransposePlan, fused: FusedEmitter, outputs: Sequence[B
                 point, inside = tiles.place(tiling, k.block, coordinates)
                 for element, vectors in zip(plan.tiled, turned, strict=True):
                     fused.provide(element, vectors[across])
-                write_outputs(fused, outputs, point, [mine, *inside])
+                write_outputs(fused, fused.region.roots, outputs, point, [mine, *inside])
 
 
 def _items(k: KernelBuilder, count: int) -> Iterator[list[tuple[Expr, Bound]]]:

@@ -25,6 +25,13 @@ def find_libdevice() -> Path | None:
     return next((path for root in roots for path in root.glob("nvvm/libdevice/*.bc")), None)
 
 
+@cache
+def identity() -> tuple[str, int] | None:
+    """Changes when another libdevice is installed."""
+    path = find_libdevice()
+    return (str(path), path.stat().st_mtime_ns) if path else None
+
+
 def link(module: LlvmModule) -> None:
     """Give `module` its own private copy of each libdevice function that it calls."""
     names = tuple(sorted(each.name for each in module.functions if each.name.startswith(PREFIX)))
@@ -53,7 +60,7 @@ def _only(names: tuple[str, ...]) -> bytes:
     passes = llvm.create_new_module_pass_manager()
     passes.add_global_dead_code_eliminate_pass()
     with llvm.create_pass_builder(
-        gpu_machine(90), llvm.create_pipeline_tuning_options()
+        gpu_machine(90).target, llvm.create_pipeline_tuning_options()
     ) as builder:
         passes.run(library, builder)
     return bytes(library.as_bitcode())

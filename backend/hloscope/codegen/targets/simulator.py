@@ -39,7 +39,8 @@ class SimulatorBuilder(HostBuilder):
             shadow = self.step(self.named("ptr", "%shadow"), "i32", place)
         else:
             number = self.buffers.index(buffer)
-        facts = lanes, buffer.size, bytes_of(buffer.type), align, number, writes
+        size = buffer.readable if lanes > 1 and not writes else buffer.size
+        facts = lanes, size, bytes_of(buffer.type), align, number, writes
         numbers = [self.constant("i64", each) for each in facts]
         return self.call(monitor.ACCESS, "ptr", buffer.pointer, shadow, offset, *numbers)
 

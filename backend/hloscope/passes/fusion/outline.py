@@ -9,7 +9,7 @@ from hloscope.passes.editing import builder, element
 from hloscope.passes.fusion.graph import Graph, Group, is_fusible
 from hloscope.passes.rewriter import Rewriter
 from hloscope.planning.loops import in_place_op
-from hloscope.planning.plans import LoopPlan, UpdatePlan
+from hloscope.planning.plans import HorizontalPlan, LoopPlan, UpdatePlan
 from hloscope.planning.region import Region, Unplannable
 
 
@@ -67,7 +67,10 @@ class _Outliner:
 
         body = rewriter.add_computation(f"fused_{roots[-1].opcode.replace('-', '_')}")
         operands, attrs = self._fill(body, group, members, roots)
-        attrs |= {"kind": "kLoop" if isinstance(plan, LoopPlan) else "kInput", "calls": body.name}
+        attrs |= {
+            "kind": "kLoop" if isinstance(plan, LoopPlan | HorizontalPlan) else "kInput",
+            "calls": body.name,
+        }
         name = f"{plan.emitter.replace('-', '_')}_fusion"
         fusion = rewriter.add(
             computation, "fusion", body.root.shape, operands, attrs, like=roots[-1], name=name

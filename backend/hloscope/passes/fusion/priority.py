@@ -6,6 +6,7 @@ front. So most moves are planned once, and those between kernels that change fir
 
 import heapq
 import math
+from collections import deque
 from itertools import count
 from typing import NamedTuple
 
@@ -15,6 +16,8 @@ from hloscope.passes.fusion.graph import MAX_BUFFERS, MAX_MEMBERS, Graph, Group
 from hloscope.passes.fusion.verdicts import FusionVerdict, duration
 from hloscope.passes.rewriter import Rewriter
 from hloscope.planning.cost import Cost
+from hloscope.planning.horizontal import is_small
+from hloscope.planning.plans import HorizontalPlan
 from hloscope.planning.region import Unplannable
 
 _SIBLINGS = 3  # of the other readers of an array, how many of the nearest are tried
@@ -51,6 +54,7 @@ class Fuser:
         self._queue: list[tuple[float, int, Move]] = []
         self._queued: set[Move] = set()
         self._tickets = count()
+        self._side_by_side = False
         self._unions: dict[tuple[Group, Group, tuple[int, ...]], Group | tuple[str, str]] = {}
 
     def run(self) -> None:
@@ -65,9 +69,30 @@ class Fuser:
             saving = -math.inf if outcome.refusal else self._saving(move, outcome)
             if saving > 0 and self._queue and saving < -self._queue[0][0]:
                 self._push(move, saving)
-            elif saving > 0:
-                self._apply(move, outcome)
+            elif saving > 0 and self._apply(move, outcome):
+                for group in outcome.new:
+                    self._propose(group)
+        self._join_small_kernels()
         self._explain_the_rest()
+
+    def _join_small_kernels(self) -> None:
+        """Last, kernels that are mostly launch share one, whether or not they share data."""
+        graph, recent = self.graph, deque[Group](maxlen=_SIBLINGS)
+        self._side_by_side = True
+        for group in graph.groups():
+            if not (
+                group.alive and group.can_merge and is_small(graph.plan(group), self._hardware)
+            ):
+                continue
+            for other in reversed(recent):
+                move = Move(*sorted((other, group), key=lambda each: each.position))
+                if other.alive and not (outcome := self._try(move)).refusal:
+                    small = is_small(graph.plan(outcome.new[0]), self._hardware)
+                    if small and self._saving(move, outcome) > 0 and self._apply(move, outcome):
+                        group = outcome.new[0]
+                        recent.remove(other)
+                        break
+            recent.append(group)
 
     # The queue
 
@@ -147,7 +172,12 @@ class Fuser:
             inputs = {id: None for id in second.inputs | first.inputs if id not in members}
             merged = Group(members, outputs, second.position, inputs=inputs)
             self._unions[key] = self._objection(merged) or merged
-        return self._unions[key]
+        found = self._unions[key]
+        # Any small kernels can run side by side. That waits, lest it get in the way of better.
+        side_by_side = isinstance(found, Group) and isinstance(
+            self.graph.plan(found).plan, HorizontalPlan
+        )
+        return ("later", "") if side_by_side and not self._side_by_side else found
 
     def _objection(self, merged: Group) -> tuple[str, str] | None:
         if len(merged.members) > MAX_MEMBERS:
@@ -188,13 +218,14 @@ class Fuser:
 
     # Making a move
 
-    def _apply(self, move: Move, outcome: Outcome) -> None:
+    def _apply(self, move: Move, outcome: Outcome) -> bool:
+        """False, with nothing changed, where another kernel must run between the two."""
         graph, (first, second) = self.graph, move
         if second:
             early, late = sorted((first, second), key=lambda group: group.position)
             displaced = graph.between(early, late)
             if not isinstance(displaced, list):
-                return
+                return False
             outcome.new[0].position = late.position
             graph.move_behind(displaced, late.position)
         else:
@@ -212,8 +243,7 @@ class Fuser:
             if group.alive and group.can_merge and not any(map(graph.is_read, group.outputs)):
                 producers += graph.producers(group)
                 graph.remove(group)
-        for group in outcome.new:
-            self._propose(group)
+        return True
 
     def _meeting(self, first: Group, second: Group) -> tuple[Instruction, Instruction]:
         """An edge from one group to the other or, where there is none, their last results."""
@@ -230,6 +260,8 @@ class Fuser:
         if second is None:
             rule, readers = "duplicate_producer", listed(map(graph.name, outcome.new))
             what = f"{producer} is computed anew in the kernels of {readers}"
+        elif producer.id not in second.inputs and first.inputs.keys().isdisjoint(second.inputs):
+            rule, what = "fuse_horizontally", f"{producer} and {consumer} share a launch"
         elif producer.id not in second.inputs:
             rule, what = "fuse_siblings", f"{producer} and {consumer} share their reads"
         elif producer.id in outcome.new[0].outputs:

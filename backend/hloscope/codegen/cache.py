@@ -1,0 +1,48 @@
+"""Compiled kernels on disk. Any file here may be lost or damaged: it is then made again."""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from hloscope.home import cache_home
+
+MOST_BYTES = 256 << 20
+_SEAL_BYTES = 16
+
+
+def cached(key: str, make: Callable[[], bytes]) -> bytes:
+    """`key` must be a hash of all that `make` depends on."""
+    folder = cache_home() / "kernels"
+    with suppress(OSError):
+        stored = (folder / key).read_bytes()
+        if stored[:_SEAL_BYTES] == _seal(key, stored[_SEAL_BYTES:]):
+            os.utime(folder / key)
+            return stored[_SEAL_BYTES:]
+    data = make()
+    with suppress(OSError):
+        # What is here gets loaded as code, so only its owner may write it.
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        _prune(folder)
+        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
+            file.write(_seal(key, data) + data)
+        os.replace(file.name, folder / key)
+    return data
+
+
+def _seal(key: str, data: bytes) -> bytes:
+    return hashlib.blake2b(key.encode() + data, digest_size=_SEAL_BYTES).digest()
+
+
+@cache
+def _prune(folder: Path) -> None:
+    """Once in a process: remove all but the most recently used `MOST_BYTES`."""
+    files = sorted(((each.stat(), each) for each in folder.iterdir()), key=lambda x: -x[0].st_mtime)
+    total = 0
+    for status, path in files:
+        total += status.st_size
+        if total > MOST_BYTES:
+            path.unlink(missing_ok=True)

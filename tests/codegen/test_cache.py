@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+
+import hloscope
+from hloscope.codegen import cache, llvm
+from support.devices import module_of
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HLOSCOPE_HOME", str(tmp_path))
+    return tmp_path / "cache" / "kernels"
+
+
+def plus(constant):
+    module = module_of(f"ROOT y = f32[] add(f32[] parameter(0), f32[] constant({constant}))")
+    return hloscope.compile(module, "cpu").run([np.float32(1)])[0]
+
+
+def test_a_kernel_is_compiled_once_for_all_processes(folder, monkeypatch):
+    assert plus(2) == 3
+    monkeypatch.delattr(llvm.Machine, "emit")
+    assert plus(2) == 3
+    assert folder.stat().st_mode & 0o777 == 0o700
+
+
+def test_kernels_that_differ_in_a_constant_do_not_meet(folder):
+    assert (plus(2), plus(2.5)) == (3, 3.5)
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[:100], lambda data: data[:-9] + b"x" * 9])
+def test_a_damaged_file_is_made_again(folder, damage):
+    plus(2)
+    (path,) = folder.iterdir()
+    whole = path.read_bytes()
+    path.write_bytes(damage(whole))
+    assert plus(2) == 3
+    assert path.read_bytes() == whole
+
+
+def test_a_home_that_cannot_be_written_only_costs_time(folder):
+    folder.parent.write_text("a file in the folder's place")
+    assert plus(2) == 3
+
+
+def test_old_files_make_room(folder, monkeypatch):
+    for constant in range(2, 8):
+        plus(constant)
+    monkeypatch.setattr(cache, "MOST_BYTES", 2.5 * next(folder.iterdir()).stat().st_size)
+    cache._prune.cache_clear()
+    plus(9)
+    assert len(list(folder.iterdir())) == 3
