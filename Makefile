@@ -16,7 +16,7 @@ lint: .venv/installed-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/python -m hloscope.server.schema > frontend/openapi.json
 	cd frontend && npm run types && npm run check
 

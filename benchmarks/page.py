@@ -34,7 +34,8 @@ WATCH = """([event, selector]) => { window.answered = new Promise((done) => {
             requestAnimationFrame(() => setTimeout(() => done(performance.now() - start)));
         });
         // After the page's own handler has marked the old answer as stale.
-        setTimeout(() => observer.observe(document.body, { subtree: true, attributes: true, childList: true }));
+        const changes = { subtree: true, attributes: true, childList: true };
+        setTimeout(() => observer.observe(document.body, changes));
     }, { once: true, capture: true });
 }); }"""
 

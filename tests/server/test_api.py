@@ -1,10 +1,13 @@
 import io
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from hloscope.examples import example
+from hloscope.hardware import H100
+from hloscope.views.running import Device
 from support.serving import CUSTOM_CALL, NEGATE, WRONG_SHAPES
 
 
@@ -69,6 +72,19 @@ def test_a_variant_has_an_id_of_its_own(client, upload):
 
     assert kernels({"disabled_passes": ["fusion"]}) > kernels({}) == 1
     assert module.endswith(client.post(f"{module}/variants", json={}).json()["id"])
+
+
+def test_a_variant_for_this_machines_gpu_is_planned_for_that_card(
+    client, upload, server, monkeypatch
+):
+    card = Device("gpu", True, "", True, replace(H100, name="Small card", cores=20))
+    monkeypatch.setattr(server.app.state.service, "_devices", [card])
+    id = client.post(f"{upload(NEGATE)}/variants", json={"target": "gpu"}).json()["id"]
+    assert client.get(f"/api/modules/{id}/summary").json()["hardware"] == "Small card"
+
+    missing = Device("gpu", False, "no driver", False, None)
+    monkeypatch.setattr(server.app.state.service, "_devices", [missing])
+    assert client.get(f"/api/modules/{id}").json()["message"] == "no driver"
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import pytest
 
+from hloscope.examples import example
 from hloscope.views.inspection import inspect
 from hloscope.views.lineage import follow
 from hloscope.views.listing import listing
@@ -72,3 +73,13 @@ def test_search(query, names):
 def test_a_slash_inside_brackets_does_not_end_a_scope():
     text = 'ENTRY e {\n x = f32[] parameter(0), metadata={op_name="jit(f)/jvp(a/b)/mul[x=1/2]"}\n}'
     assert scope_of(session_of(text).module.entry.root) == ("jit(f)", "jvp(a/b)")
+
+
+def test_decisions_replay_the_same_in_any_order():
+    session = session_of(example("softmax").text)
+    step = session.step_number("fusion")
+    numbers = range(len(session.step(step).decisions))
+    forwards = [str(session.snapshot(step, number).module) for number in numbers]
+    assert forwards[-1] == str(session.step(step).module)
+    for number in [*reversed(numbers), *numbers[::2]]:
+        assert str(session.snapshot(step, number).module) == forwards[number]

@@ -26,7 +26,10 @@ File = Annotated[
 Choice = Annotated[
     str | None, Option("--module", metavar="NAME", help="Which of several, by name or number.")
 ]
-Target = Annotated[Literal["h100", "cpu"], Option(help="The hardware to plan for.")]
+Target = Annotated[
+    Literal["h100", "gpu", "cpu"],
+    Option(help="Plan for an H100, or for this machine's GPU or CPU."),
+]
 Disabled = Annotated[
     list[str] | None, Option("--disable", metavar="PASS", help="Turn a pass off. Repeatable.")
 ]

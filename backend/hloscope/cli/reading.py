@@ -1,18 +1,17 @@
 """From a FILE argument to a module."""
 
 import sys
-from typing import Literal
 
 from hloscope.errors import InputError
 from hloscope.ingest import Found, find_modules, find_modules_at
 from hloscope.views.session import Session
-from hloscope.views.variants import Variant
+from hloscope.views.variants import Target, Variant
 
 _LISTED = 12
 
 
 def open_session(
-    file: str, choice: str | None, target: Literal["h100", "cpu"], disabled: list[str] | None
+    file: str, choice: str | None, target: Target, disabled: list[str] | None
 ) -> Session:
     context = Variant(target=target, disabled_passes=tuple(disabled or ())).context
     found = (

@@ -11,6 +11,7 @@ from typing import Any
 
 from hloscope.ingest import Found, find_modules
 from hloscope.ir import Module
+from hloscope.passes.context import Context
 from hloscope.server.workspace import Stored
 from hloscope.views import labels, running
 from hloscope.views.graph.graphviz import positioned
@@ -66,11 +67,13 @@ def source_text(session: Session) -> str:
     return text
 
 
-def preview(text: str) -> Preview:
+def preview(text: str) -> Iterator[Preview | None]:
+    """Pauses after each pass, so that it can be given up when the user types on."""
     module = find_modules(text.encode(errors="replace"))[0].load()
     session = Session(module, Variant().context)
+    yield from (None for _ in session.steps())
     last = len(session.compilation.steps) - 1
-    return Preview(totals(session), positioned(session, last, Viewpoint()))
+    yield Preview(totals(session), positioned(session, last, Viewpoint()))
 
 
 def run(
@@ -91,7 +94,8 @@ def _open(stored: Stored) -> Session:
 @lru_cache(maxsize=6)
 def _session(stored: Stored) -> Session:
     module = _module(stored.path, stored.name, stored.variant.choice)
-    return Session(stored.variant.applied_to(module), stored.variant.context)
+    context = Context(stored.gpu, stored.variant.options) if stored.gpu else stored.variant.context
+    return Session(stored.variant.applied_to(module), context)
 
 
 @lru_cache(maxsize=4)

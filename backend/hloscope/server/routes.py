@@ -40,7 +40,7 @@ Served = Annotated[Service, Depends(_service)]
 
 
 async def _module(service: Served, id: str) -> StoredModule:
-    return service.module(id)
+    return await service.module(id)
 
 
 Module = Annotated[StoredModule, Depends(_module)]
@@ -75,9 +75,9 @@ async def list_devices(service: Served) -> list[running.Device]:
     return await service.devices()
 
 
-@router.post("/preview")
-async def preview(service: Served, draft: Draft) -> jobs.Preview:
-    return await service.preview(draft.text)
+@router.post("/preview", response_model=jobs.Preview)
+async def preview(service: Served, request: Request, draft: Draft) -> Any:
+    return await last_while_connected(request, service.preview(draft.text))
 
 
 @router.get("/modules")
@@ -101,8 +101,8 @@ async def delete(module: Module) -> None:
 
 
 @router.post("/modules/{id}/variants")
-async def add_variant(module: Module, variant: Variant) -> Created:
-    return Created(await module.add_variant(variant))
+async def add_variant(service: Served, id: str, variant: Variant) -> Created:
+    return Created(await service.add_variant(id, variant))
 
 
 @router.get("/modules/{id}/source", response_class=PlainTextResponse)

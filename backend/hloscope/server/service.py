@@ -14,7 +14,7 @@ from hloscope.server import jobs
 from hloscope.server.workers import Workers
 from hloscope.server.workspace import Stored, Workspace
 from hloscope.views import labels, running
-from hloscope.views.problems import Refusal
+from hloscope.views.problems import Problem, Refusal
 from hloscope.views.session import Session
 from hloscope.views.variants import Variant
 
@@ -40,16 +40,29 @@ class Service:
             self.workspace.discard(stored)
         return info
 
-    def module(self, id: str) -> "StoredModule":
-        return StoredModule(self, self.workspace.find(id), id)
+    async def module(self, id: str) -> "StoredModule":
+        return StoredModule(self, await self._with_gpu(self.workspace.find(id)), id)
 
-    async def preview(self, text: str) -> jobs.Preview:
-        return cast(jobs.Preview, await self.workers.viewer("preview").call(jobs.preview, text))
+    async def add_variant(self, id: str, variant: Variant) -> str:
+        stored = await self._with_gpu(self.workspace.find(id)._replace(variant=variant))
+        await StoredModule(self, stored, "").describe()  # refuses choices that do not fit
+        return self.workspace.add_variant(stored)
+
+    def preview(self, text: str) -> AsyncGenerator[jobs.Preview | None]:
+        return self.workers.viewer("preview").stream(jobs.preview, text)
 
     async def devices(self) -> list[running.Device]:
         if self._devices is None:
             (self._devices,) = [found async for found in self.workers.run(running.devices)]
         return self._devices
+
+    async def _with_gpu(self, stored: Stored) -> Stored:
+        if stored.variant.target != "gpu":
+            return stored
+        gpu = next(each for each in await self.devices() if each.name == "gpu")
+        if gpu.hardware is None:
+            raise Refusal(Problem("device", gpu.description))
+        return stored._replace(gpu=gpu.hardware)
 
 
 class StoredModule:
@@ -75,11 +88,6 @@ class StoredModule:
 
     def stream(self, function: Callable[[Session], Iterator[Result]]) -> AsyncGenerator[Result]:
         return self._viewer.stream(jobs.view, self._stored, function)
-
-    async def add_variant(self, variant: Variant) -> str:
-        stored = self._stored._replace(variant=variant)
-        await self._viewer.call(jobs.describe, stored, "")  # refuses choices that do not fit
-        return self._workspace.add_variant(stored)
 
     def delete(self) -> None:
         self._workspace.delete(self._stored)

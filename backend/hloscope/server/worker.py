@@ -35,7 +35,7 @@ def framed(message: object) -> bytes:
     return HEADER.pack(len(data)) + data
 
 
-def _answer(request: Request, replies: BinaryIO, writing: threading.Lock) -> None:
+def _answer(request: Request, wanted: set[int], replies: BinaryIO, writing: threading.Lock) -> None:
     def send(item: object) -> None:
         data = framed((request.ticket, item))
         with writing:
@@ -45,6 +45,8 @@ def _answer(request: Request, replies: BinaryIO, writing: threading.Lock) -> Non
     try:
         result = request.job(*request.arguments)
         for item in result if isinstance(result, Generator) else [result]:
+            if request.ticket not in wanted:
+                break
             send(item)
         send(End())
     except Exception as error:
@@ -64,7 +66,12 @@ def main() -> None:
     import_module("hloscope.server.jobs")
 
     threads, writing = ThreadPoolExecutor(int(sys.argv[1])), threading.Lock()
+    wanted: set[int] = set()
     while header := sys.stdin.buffer.read(HEADER.size):
-        request = pickle.loads(sys.stdin.buffer.read(*HEADER.unpack(header)))
-        threads.submit(_answer, request, replies, writing)
+        message = pickle.loads(sys.stdin.buffer.read(*HEADER.unpack(header)))
+        if isinstance(message, Request):
+            wanted.add(message.ticket)
+            threads.submit(_answer, message, wanted, replies, writing)
+        else:  # a ticket that nobody waits for any longer
+            wanted.discard(message)
     os._exit(0)  # the server is gone, so do not wait for an endless loop

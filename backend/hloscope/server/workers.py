@@ -7,7 +7,7 @@ import sys
 import zlib
 from asyncio.subprocess import PIPE, Process
 from collections.abc import AsyncGenerator, Callable
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from typing import Any
 
 from hloscope.hardware import host
@@ -59,7 +59,7 @@ class Worker:
         await asyncio.gather(*self._readers)
 
     async def stream(self, job: Callable[..., Any], *arguments: Any) -> AsyncGenerator[Any]:
-        """What `job` returns or, one by one, yields."""
+        """What `job` returns or, one by one, yields. A generator that is given up stops."""
         process = await self.start()
         assert process.stdin
         ticket, inboxes = next(self._tickets), self._inboxes
@@ -81,6 +81,8 @@ class Worker:
             raise Refusal(Problem("timeout", message, hint)) from None
         finally:
             del inboxes[ticket]
+            if self._process is process:
+                process.stdin.write(framed(ticket))
         if item.problem:
             raise Refusal(item.problem)
 
@@ -121,8 +123,9 @@ class Workers:
         """Runs queue, so that timings do not disturb each other. Giving one up stops it."""
         async with self._turn:
             try:
-                async for item in self.runner.stream(job, *arguments):
-                    yield item
+                async with aclosing(self.runner.stream(job, *arguments)) as items:
+                    async for item in items:
+                        yield item
             except Refusal as refusal:
                 # A fault poisons a CUDA context for the life of its process.
                 if refusal.problem.kind in ("device", "bug"):

@@ -23,11 +23,13 @@ from typing import IO, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
+from hloscope.hardware import Hardware
 from hloscope.views.problems import not_found
 from hloscope.views.variants import Variant
 
 FORMAT = "v1"
 _KEPT_FILES = 8  # of inputs and of results, for each upload
+_ABANDONED_SECONDS = 24 * 3600  # another server may be using the same workspace
 _MODULE_ID = re.compile(r"([0-9a-f]{16})(?:-([0-9a-f]{12}))?")
 _FILE_ID = re.compile(r"[0-9a-f]{16}")
 
@@ -46,6 +48,7 @@ class Stored(NamedTuple):
     path: Path
     name: str
     variant: Variant
+    gpu: Hardware | None = None  # where the variant asks for it: only the runner opens the card
 
     @property
     def upload(self) -> str:
@@ -60,6 +63,10 @@ class Workspace:
         (home / "workspace").mkdir(mode=0o700, parents=True, exist_ok=True)
         self._root = home / "workspace" / FORMAT
         self._root.mkdir(exist_ok=True)
+        for folder in self._root.iterdir():  # what a killed server left half done
+            with suppress(OSError):
+                if folder.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
+                    _remove_unless_published(folder)
 
     async def receive(self, name: str, chunks: AsyncIterable[bytes]) -> Stored:
         """Store a file, which is not listed or found until it is published."""
@@ -78,8 +85,7 @@ class Workspace:
         return upload
 
     def discard(self, stored: Stored) -> None:
-        if not stored.path.with_name("about.json").exists():
-            shutil.rmtree(stored.path.parent, ignore_errors=True)
+        _remove_unless_published(stored.path.parent)
 
     def uploads(self) -> list[Upload]:
         """Newest first."""
@@ -144,6 +150,11 @@ class Workspace:
             Path(folder, "partial").open("wb") as file,
         ):
             yield file
+
+
+def _remove_unless_published(folder: Path) -> None:
+    if not (folder / "about.json").exists():
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _commit(file: IO[bytes], path: Path) -> None:

@@ -17,10 +17,11 @@ from hloscope.analysis.inputs import (
     save_arrays,
 )
 from hloscope.analysis.support import is_elided, require_runnable
+from hloscope.hardware import Hardware
 from hloscope.ir import Array, Module
 from hloscope.passes.context import Options
 from hloscope.runtime import diagnose
-from hloscope.runtime.devices import default_device_name, device_status
+from hloscope.runtime.devices import default_device_name, device_status, open_device
 from hloscope.runtime.executable import Executable, ThunkTime, compile
 from hloscope.views.arrays import ArrayView, array_view, finite_or_none
 from hloscope.views.origins import innermost_lines
@@ -42,6 +43,7 @@ class Device:
     available: bool
     description: str
     is_default: bool
+    hardware: Hardware | None
 
 
 @dataclass(frozen=True)
@@ -114,13 +116,21 @@ class RunReport:
     check: Check | None
     culprit: Culprit | None
     times: list[KernelTime]
-    bandwidth: float  # nominal, as is `op_rate`
-    op_rate: float
+    hardware: Hardware
 
 
 def devices() -> list[Device]:
     default = default_device_name()
-    return [Device(*status, is_default=status.name == default) for status in device_status()]
+    return [
+        Device(
+            name,
+            available,
+            description,
+            name == default,
+            open_device(name).hardware if available else None,
+        )
+        for name, available, description in device_status()
+    ]
 
 
 def interface(session: Session) -> Interface:
@@ -192,8 +202,7 @@ def run(
         check,
         culprit,
         _kernel_times(executable, times),
-        device.hardware.bandwidth,
-        device.hardware.op_rate,
+        device.hardware,
     )
 
 

@@ -3,7 +3,7 @@
 import itertools
 import threading
 from collections.abc import Callable, Iterator
-from functools import lru_cache, wraps
+from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 from hloscope.errors import InputError
@@ -31,7 +31,7 @@ class Session:
         first = next(self._passes)
         self._steps = [first]
         self._snapshots = [Snapshot(first.module)]
-        self._replayed = lru_cache(maxsize=4)(self._replay)
+        self._replayed = (0, 0, self._snapshots[0])  # the last step and decision asked for
 
     @property
     def finished_steps(self) -> list[Step]:
@@ -63,7 +63,7 @@ class Session:
             return self._snapshots[number]
         if not 0 <= decision < len(step.decisions):
             raise not_found(f"{step.name} has no decision {decision}.")
-        return self._replayed(number, decision)
+        return self._replay(number, decision)
 
     @property
     def compilation(self) -> Compilation:
@@ -75,8 +75,15 @@ class Session:
 
     def _replay(self, number: int, decision: int) -> Snapshot:
         decisions = self._steps[number].decisions
-        before = replay(self._steps[number - 1].module, decisions[:decision])
-        return Snapshot(replay(before, [decisions[decision]]), Snapshot(before))
+        step, done, snapshot = self._replayed
+        if (step, done) == (number, decision):
+            return snapshot
+        if step != number or done > decision:
+            done, snapshot = -1, self._snapshots[number - 1]
+        before = Snapshot(replay(snapshot.module, decisions[done + 1 : decision]))
+        snapshot = Snapshot(replay(before.module, [decisions[decision]]), before)
+        self._replayed = number, decision, snapshot
+        return snapshot
 
     def _reach(self, number: int) -> bool:
         """Run passes until step `number` exists. False if there is no such step."""

@@ -9,6 +9,9 @@ from hloscope.ir import Layout, Module
 from hloscope.passes.context import Context, Options
 from hloscope.passes.copies import EntryLayout, with_entry_layouts
 from hloscope.passes.pipeline import PASSES
+from hloscope.runtime.devices import open_device
+
+Target = Literal["h100", "gpu", "cpu"]  # the last two are this machine's
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,7 @@ class LayoutChoice:
 @dataclass(frozen=True)
 class Variant:
     choice: int = 0  # which of the file's modules
-    target: Literal["h100", "cpu"] = "h100"
+    target: Target = "h100"
     disabled_passes: tuple[str, ...] = ()
     forbidden_fusions: tuple[tuple[str, str], ...] = ()
     forced_fusions: tuple[tuple[str, str], ...] = ()
@@ -47,6 +50,8 @@ class Variant:
 
     @property
     def context(self) -> Context:
+        if self.target == "gpu":
+            return Context(open_device("gpu").hardware, self.options)
         return Context(hardware.H100 if self.target == "h100" else hardware.host(), self.options)
 
     def applied_to(self, module: Module) -> Module:

@@ -5,6 +5,7 @@ import { Inspector } from "../inspector/Inspector";
 import { StepNote } from "../inspector/StepNote";
 import { Summary } from "../inspector/Summary";
 import { go, route } from "../route";
+import { timeline } from "../store";
 import { Tabs, tabOf } from "../ui/Link";
 import { useKeys } from "../ui/useKeys";
 import { Export } from "./Export";
@@ -23,8 +24,9 @@ function deselect(): void {
 export function PassesView({ info }: { info: Api["ModuleInfo"] }) {
   const { selected, other, step, decision } = route.value;
   const tab = tabOf(TABS, route.value.tab);
+  const { done } = timeline.value; // an instruction's history grows until then
   const inspection = useData<Api["Inspection"]>(
-    selected === undefined ? undefined : stepPath(`instructions/${selected}`),
+    selected === undefined ? undefined : stepPath(`instructions/${selected}`, { done }),
   );
   useKeys({ Escape: deselect });
 

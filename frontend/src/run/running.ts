@@ -1,7 +1,7 @@
 // The run in progress, which outlives a change of view.
 import { signal } from "@preact/signals";
 import { posting, streamed, type Trouble, troubleOf } from "../api/client";
-import type { Api } from "../api/types";
+import type { Api, Variant } from "../api/types";
 import { measurements, moduleId, variantId } from "../store";
 
 export const settings = signal({
@@ -52,7 +52,10 @@ export async function startRun(): Promise<void> {
         progress(event.phase);
         continue;
       }
-      const compiledAs = await variantId({ target: event.device === "cpu" ? "cpu" : "h100" }, id);
+      const compiledAs = await variantId(
+        { target: event.device === "simulator" ? "h100" : (event.device as Variant["target"]) },
+        id,
+      );
       measurements.value = { ...measurements.value, [compiledAs]: event };
       for (const under of [id, compiledAs]) show({ report: event, compiledAs }, under);
     }

@@ -1,5 +1,5 @@
 import { useEffect } from "preact/hooks";
-import type { Api } from "../api/types";
+import type { Api, Variant } from "../api/types";
 import { useData } from "../api/useData";
 import { CompareView } from "../compare/CompareView";
 import { KernelsView } from "../kernels/KernelsView";
@@ -30,7 +30,8 @@ export function ModulePage({ id }: { id: string }) {
   const resource = useData<Api["ModuleInfo"]>(`modules/${id}`);
   const info = resource.data;
   const view = tabOf(VIEWS, route.value.view);
-  useEffect(followPasses, [id]);
+  // Not before the first graph has been asked for, which would have to wait its turn.
+  useEffect(() => info && followPasses(), [id, !!info]);
   useEffect(() => {
     document.title = info ? `${info.name} · hloscope` : "hloscope";
     return () => {
@@ -76,9 +77,12 @@ export function ModulePage({ id }: { id: string }) {
           aria-label="Compile for"
           title="The hardware that passes and kernels are planned for"
           value={info.variant.target}
-          onChange={(event) => recompile({ target: event.currentTarget.value as "h100" | "cpu" })}
+          onChange={(event) =>
+            recompile({ target: event.currentTarget.value as Variant["target"] })
+          }
         >
           <option value="h100">For an H100</option>
+          {info.variant.target === "gpu" && <option value="gpu">For this GPU</option>}
           <option value="cpu">For this CPU</option>
         </select>
         <button type="button" class="primary" onClick={run}>
