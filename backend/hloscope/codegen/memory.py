@@ -13,6 +13,8 @@ from hloscope.codegen.values import Value, join, mangled
 from hloscope.indexing.expr import LANE, Expr, lane, lookups_in
 from hloscope.indexing.maps import Bound
 
+_NEAR = 6
+
 
 def run_start(address: Expr) -> Expr | None:
     """The first address of a vector whose lanes are neighbours in memory; else None."""
@@ -32,7 +34,7 @@ def load(k: KernelBuilder, buffer: Buffer, address: Expr) -> Value:
         return load(k, buffer, address.substitute(mirror)).pick(range(lanes)[::-1])
     start = address if lanes == 1 else run_start(address)
     if start is None:
-        return _gather(k, buffer, address)
+        return _every_nth(k, buffer, address) or _gather(k, buffer, address)
     if not buffer.size:
         return k.constant(buffer.type, 0, lanes)
     piece = _piece(k, buffer, start, lanes)
@@ -111,6 +113,21 @@ def _lane_addresses(k: KernelBuilder, address: Expr) -> list[Expr]:
         return [uniform + n * varying.terms[0][1] for n in range(address.lanes)]
     offsets, span = k.index(address - address.low), address.high - address.low + 1
     return [k.bind(offsets[n], span) + address.low for n in range(address.lanes)]
+
+
+def _every_nth(k: KernelBuilder, buffer: Buffer, address: Expr) -> Value | None:
+    """On a CPU, lanes a short way apart are picked from one long vector."""
+    varying, start = address.partition(lambda atom: atom.lanes > 1)
+    lanes, stride = address.lanes, varying.terms[0][1]
+    if k.aligned_access or varying is not lane(lanes) * stride or not 1 < stride <= _NEAR:
+        return None
+    if not address.within(buffer.size):
+        return None
+    # The second half is loaded from its end backwards, so nothing beyond the last lane is touched.
+    half, span = lanes * stride // 2, (lanes - 1) * stride + 1
+    low, high = (_read(k, buffer, start + first, half) for first in (0, span - half))
+    wanted = range(0, span, stride)
+    return low.pick([n if n < half else n - span + 2 * half for n in wanted], high)
 
 
 def _gather(k: KernelBuilder, buffer: Buffer, address: Expr) -> Value:

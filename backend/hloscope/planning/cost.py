@@ -7,7 +7,7 @@ from typing import NamedTuple
 from hloscope.hardware import Hardware
 from hloscope.indexing.expr import Expr, variables_of
 from hloscope.ir import Instruction
-from hloscope.planning.patterns import footprint, varies_within, waste
+from hloscope.planning.patterns import footprint, streams_of, varies_within, waste
 from hloscope.planning.plans import Plan
 from hloscope.planning.region import Element, Region, Walk
 
@@ -30,6 +30,9 @@ TRANSCENDENTAL = 16
 _BUSY_THREADS = 256
 # What each load adds to the time of a GPU thread that has a few in flight at once.
 _LOAD_SECONDS = 40e-9
+# A CPU core's prefetcher follows about this many rows at once. Beyond, memory is much slower.
+CPU_STREAMS = 16
+_UNPREFETCHED = 3
 
 
 class Cost(NamedTuple):
@@ -94,6 +97,10 @@ def estimate(
         if elements[0] not in sweep.coalesced and traffic > 1024:
             offsets = tuple(region.accesses.address(each).offset for each in elements)
             traffic *= waste(at, offsets, sweep.fastest, shape.dtype.itemsize)
+        if not hardware.is_gpu and traffic > 1 << 20:
+            inner = at.variables - sweep.fastest.variables - {"k"}
+            if streams_of(at, inner, shape.dtype.itemsize) > 2 * CPU_STREAMS:
+                traffic *= _UNPREFETCHED
         cached = id in read and shape.nbytes < hardware.cache_bytes // 4
         read[id] = max(read[id], traffic) if cached else read.get(id, 0) + traffic
     cost = timed(int(sum(read.values())), written, operations + loads, plan, hardware)

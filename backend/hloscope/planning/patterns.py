@@ -1,7 +1,7 @@
 """What an address says about the way it walks memory."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from hloscope.indexing.numeric import values_of
 from hloscope.ir import Array
 
 SECTOR = 32  # bytes: the least that memory delivers
+_FAR = 1024  # bytes
 _SAMPLES = 64
 
 
@@ -65,6 +66,15 @@ def varies_within(expr: Expr, position: Expr, width: int) -> bool:
         not (isinstance(atom, Digit) and atom.base is position and atom.divisor % width == 0)
         for atom, _ in expr.terms
         if not atom.variables.isdisjoint(position.variables)
+    )
+
+
+def streams_of(address: Expr, inner: Set[str], itemsize: int) -> int:
+    """How many far-apart places `address` visits while one thread runs through `inner`."""
+    return math.prod(
+        atom.high - atom.low + 1
+        for atom, weight in address.terms
+        if abs(weight) * itemsize >= _FAR and atom.variables and atom.variables <= inner
     )
 
 

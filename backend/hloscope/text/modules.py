@@ -9,6 +9,7 @@ from hloscope.ir.attribute_text import legal_name, unquoted
 from hloscope.ir.metadata import TABLE_NAMES, StackFrames
 from hloscope.ir.printer import MISSING_CALLEES_NOTE
 from hloscope.ir.traversal import post_order
+from hloscope.text.asynchronous import spell_out
 from hloscope.text.attributes import (
     COMPUTATION_READERS,
     HEADER_READERS,
@@ -81,6 +82,7 @@ class ModuleReader:
             module.name = module.name or f"module_{module.entry_name}"
             self._order_computations()
             self._name_the_unnamed()
+            self._spell_out_sugar()
         return module
 
     @property
@@ -230,6 +232,15 @@ class ModuleReader:
             for each in body.unnamed:
                 name = self.module.fresh_name(each.opcode)
                 body.computation.put(body.computation[each.id]._replace(name=name))
+
+    def _spell_out_sugar(self) -> None:
+        module, ordered = self.module, {}
+        for name, computation in module.computations.items():
+            for id in self._bodies[name].sugared:
+                wrapped = spell_out(module, computation, computation[id])
+                ordered[wrapped.name] = wrapped
+            ordered[name] = computation
+        module.computations = ordered
 
     def _as_truncated(self, error: MalformedHlo) -> HloError:
         """A paste was cut off if nothing after the fault closes its computation, or opens one."""
