@@ -35,7 +35,8 @@ def frame(session: Session, step: int, viewpoint: Viewpoint) -> Graph:
     is_large = len(outline.top.members) > 2 * _NEIGHBOURHOOD
     parts: Sequence[Part]
     if found and (viewpoint.near or (viewpoint.decision is not None and is_large)):
-        path, parts = [outline.top], _neighbourhood(snapshot, computation, found[:_MAX_SEEDS])
+        size = 0 if viewpoint.include else _NEIGHBOURHOOD
+        path, parts = [outline.top], _neighbourhood(snapshot, computation, found[:_MAX_SEEDS], size)
     else:
         locating = found and viewpoint.computation is None
         path = outline.path_to(found[0]) if locating else outline.descend(viewpoint.scope)
@@ -89,7 +90,7 @@ def _anchor(snapshot: Snapshot, computation: Computation, id: int) -> Instructio
 
 
 def _neighbourhood(
-    snapshot: Snapshot, computation: Computation, seeds: list[int]
+    snapshot: Snapshot, computation: Computation, seeds: list[int], size: int
 ) -> list[Instruction]:
     folded = snapshot.outline(computation).folded
     chosen = dict.fromkeys(seeds)
@@ -103,7 +104,9 @@ def _neighbourhood(
             for other in neighbours:
                 if other.id in folded:
                     neighbours += side(other)[:_MAX_NEIGHBOURS]
-                elif other.id not in chosen and len(chosen) < len(seeds) + _NEIGHBOURHOOD:
+                elif other.id not in chosen and len(chosen) < max(
+                    len(seeds) + _MAX_NEIGHBOURS, size
+                ):
                     chosen[other.id] = None
                     queue.append(other)
     return [each for each in snapshot.outline(computation).top.members if each.id in chosen]
