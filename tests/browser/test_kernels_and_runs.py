@@ -59,6 +59,8 @@ def test_memory_leads_from_the_peak_to_its_cause(app):
     expect(app.figure("Peak live")).to_have_text(peak)
     app.page.get_by_label("Moment in the schedule").press("Home")
     expect(app.rows("Live buffers")).to_have_count(7)  # the parameters
+    app.page.get_by_label("With parameters and constants").uncheck()
+    expect(app.rows("Live buffers")).to_have_count(0)
     app.button("Back to the peak").click()
     app.link("scores").click()
     expect(app.node("scores")).to_have_class(re.compile("selected"))

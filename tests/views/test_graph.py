@@ -31,6 +31,20 @@ def test_constants_are_rows_of_their_users():
     assert not {"one", "ones"} & set(titles(graph))
 
 
+def test_the_focus_is_never_folded():
+    session = example_session("simplify")
+    assert "one" in titles(positioned(session, 0, Viewpoint(focus=id_of(session, "one"))))
+
+
+def test_loose_instructions_do_not_keep_the_layers_closed():
+    unused = "".join(f"p{n} = f32[] parameter({n})\n" for n in range(2, 90))
+    loose = "".join(f'k{n} = f32[8,8] abs(x), metadata={{op_name="s{n}/op"}}\n' for n in range(3))
+    text = layered_model(20).replace("mask =", f"{unused}{loose}mask =")
+    assert {"layer_7", "unused parameters"} <= set(
+        titles(positioned(session_of(text), 0, Viewpoint()))
+    )
+
+
 def test_a_decision_shows_what_it_removed_and_rewired():
     session = example_session("simplify")
     graph = positioned(session, session.step_number("simplify"), Viewpoint(decision=0))

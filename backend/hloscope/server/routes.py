@@ -223,8 +223,8 @@ async def memory_use(module: Module) -> memory.Memory:
 
 
 @router.get("/modules/{id}/memory/{moment}")
-async def live_buffers(module: Module, moment: int) -> memory.LiveSet:
-    return await module.view(memory.live_at, moment)
+async def live_buffers(module: Module, moment: int, hide_given: bool = False) -> memory.LiveSet:
+    return await module.view(memory.live_at, moment, not hide_given)
 
 
 @router.get("/modules/{id}/comparison")

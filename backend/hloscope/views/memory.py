@@ -107,13 +107,15 @@ def memory(session: Session) -> Memory:
     )
 
 
-def live_at(session: Session, moment: int) -> LiveSet:
+def live_at(session: Session, moment: int, given: bool = True) -> LiveSet:
+    """Without `given`, parameters and constants are left out."""
     buffers = session.compilation.buffers
     moment = max(0, min(moment, len(buffers.schedule) - 1))
     live = [each for each in buffers.live_ranges if each.start <= moment <= each.end]
+    live = live if given else _of_kind(live, "temp", "result")
     return LiveSet(
         buffers.schedule[moment].instruction.name,
-        buffers.live_bytes[moment],
+        sum(each.slice.size for each in live),
         len(live),
         [_live_buffer(session, each) for each in _largest(live, _MAX_LISTED)],
     )

@@ -1,11 +1,12 @@
 import { useState } from "preact/hooks";
+import { withQuery } from "../api/client";
 import type { Api } from "../api/types";
 import { useData } from "../api/useData";
 import { bytes, count } from "../format";
 import { inGraph, route } from "../route";
 import { lastStep, modulePath } from "../store";
 import { Link } from "../ui/Link";
-import { Bar, Figures, Section } from "../ui/Parts";
+import { Bar, Figures, Section, Switch } from "../ui/Parts";
 import { Await } from "../ui/States";
 import { Table } from "../ui/Table";
 import { ArenaChart, LiveChart } from "./Charts";
@@ -21,7 +22,10 @@ export function MemoryView() {
 
 function Memory({ memory }: { memory: Api["Memory"] }) {
   const [moment, setMoment] = useState(memory.peak_moment);
-  const live = useData<Api["LiveSet"]>(modulePath(`memory/${moment}`));
+  const [given, setGiven] = useState(true);
+  const live = useData<Api["LiveSet"]>(
+    withQuery(modulePath(`memory/${moment}`), { hide_given: !given }),
+  );
   const { parameter = 0, constant = 0, result = 0, temp = 0 } = memory.allocated;
   const atPeak = moment === memory.peak_moment;
   const back = (
@@ -66,6 +70,11 @@ function Memory({ memory }: { memory: Api["Memory"] }) {
                 <span class="muted clipped">
                   {bytes(set.bytes)} in {count(set.count, "buffer")}
                 </span>
+              </div>
+              <div class="toolbar">
+                <Switch checked={given} onChange={setGiven}>
+                  With parameters and constants
+                </Switch>
                 <span class="spacer" />
                 {!atPeak && back}
               </div>

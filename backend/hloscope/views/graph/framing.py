@@ -42,10 +42,14 @@ def frame(session: Session, step: int, viewpoint: Viewpoint) -> Graph:
         path = outline.path_to(found[0]) if locating else outline.descend(viewpoint.scope)
         parts = path[-1].parts
 
+    # What the view is about gets a node of its own, even if it is usually a row of its user.
+    unfolded = [
+        computation[id] for id in dict.fromkeys(seeds[:_MAX_NEIGHBOURS]) if id in outline.folded
+    ]
     opened = _opened_by_default(snapshot, parts, focus).symmetric_difference(viewpoint.toggled)
     shows_all = parts is outline.top.members or viewpoint.decision is not None
     ghosts = _ghosts(snapshot, computation, len(parts)) if shows_all else []
-    scene = Scene(snapshot, computation, parts, opened, ghosts)
+    scene = Scene(snapshot, computation, [*unfolded, *parts], opened, ghosts)
     crumbs = _crumbs(snapshot, computation, path)
     for node in scene.nodes:
         if node.id is None:

@@ -34,14 +34,12 @@ class Group:
             return self.members
         inside = replace(self, key="", title="")  # its parts need not repeat its own name
         parts = _split(inside)
-        while len(parts) < _FEW:
-            splittable = [part for part in parts if isinstance(part, Group) and part._can_split]
-            if not splittable:
+        while splittable := [part for part in parts if isinstance(part, Group) and part._can_split]:
+            largest = max(splittable, key=lambda group: len(group.members))
+            if len(parts) >= _FEW and 2 * len(largest.members) < len(self.members):
                 break
-            at = parts.index(max(splittable, key=lambda group: len(group.members)))
-            opened = parts[at]
-            assert isinstance(opened, Group)
-            parts[at : at + 1] = _split(opened)
+            at = parts.index(largest)
+            parts[at : at + 1] = _split(largest)
         return parts if len(parts) <= _MANY else inside._ranges(parts)
 
     @property
@@ -63,11 +61,10 @@ class Group:
         return ranges
 
     def _range(self, parts: "Sequence[Part]", key: str, title: str = "") -> "Group":
-        first, last = (
-            part.title if isinstance(part, Group) else part.name for part in (parts[0], parts[-1])
-        )
-        title = title or f"{first.partition(' … ')[0]} … {last.rpartition(' … ')[2]}"
         members = [each for part in parts for each in members_of(part)]
+        names = [part.title for part in parts if isinstance(part, Group)]
+        names = names or [members[0].name, members[-1].name]
+        title = title or f"{names[0].partition(' … ')[0]} … {names[-1].rpartition(' … ')[2]}"
         return Group(key, title, members, self.depth, self.scopes)
 
 
@@ -124,7 +121,7 @@ class Outline:
             if (is_constant or len(instructions) > _SMALL) and not stands_out:
                 self.folded.add(each.id)
         drawn = [each for each in instructions if each.id not in self.folded]
-        scopes = _scopes(computation, drawn) if len(drawn) > _FLAT else {}
+        scopes = _scopes(computation) if len(drawn) > _FLAT else {}
         self.top = Group("", computation.name, drawn, 0, scopes)
 
     def descend(self, keys: Sequence[str]) -> list[Group]:
@@ -149,11 +146,11 @@ class Outline:
         return path
 
 
-def _scopes(computation: Computation, drawn: list[Instruction]) -> Scopes:
+def _scopes(computation: Computation) -> Scopes:
     """An instruction with no scope of its own takes that of its first user."""
-    scopes = {each.id: scope_of(each) for each in drawn}
+    scopes = {each.id: scope_of(each) for each in computation.instructions}
     unscoped = {id for id, scope in scopes.items() if not scope}
-    for each in reversed(drawn):
+    for each in reversed(computation.instructions):
         if each.opcode == "parameter" and not computation.user_count(each):
             scopes[each.id] = ("unused parameters",)
         elif scope := scopes[each.id]:
