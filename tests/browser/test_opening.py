@@ -1,5 +1,6 @@
 from playwright.sync_api import expect
 
+import hloscope
 from support.serving import CUSTOM_CALL, NEGATE, TOKEN, WRONG_SHAPES
 from support.sessions import layered_model
 
@@ -32,6 +33,27 @@ def test_several_files_offer_a_choice(app):
     app.page.get_by_label("Module", exact=True).select_option(index=1)
     expect(app.node("ROOT y")).to_contain_text("my_kernel")
     expect(app.page.get_by_role("region", name="Cannot run")).to_contain_text("my_kernel")
+
+
+def test_a_dropped_folder_is_searched_for_modules(app, tmp_path):
+    (tmp_path / "dump" / "inner").mkdir(parents=True)
+    (tmp_path / "dump" / "notes.txt").write_text("Not HLO.")
+    (tmp_path / "dump" / "inner" / "m.txt").write_text(NEGATE)
+    app.start()
+    expect(app.button("A layout copy")).to_be_visible()
+    devtools = app.page.context.new_cdp_session(app.page)
+    data = {"items": [], "files": [str(tmp_path / "dump")], "dragOperationsMask": 1}
+    for kind in ("dragEnter", "dragOver", "drop"):
+        devtools.send("Input.dispatchDragEvent", {"type": kind, "x": 600, "y": 200, "data": data})
+    expect(app.nodes).to_have_count(2)
+    expect(app.page).to_have_title("dump · hloscope")
+
+
+def test_explore_works_in_another_pages_frame(browser):
+    page = browser.new_page(viewport={"width": 900, "height": 800})
+    page.set_content(hloscope.explore(NEGATE, browser=False)._repr_html_())
+    expect(page.frame_locator("iframe").locator("svg .node")).to_have_count(2)
+    page.close()
 
 
 def test_a_fault_is_shown_under_its_line_until_it_is_fixed(app):

@@ -4,13 +4,16 @@ import { afresh } from "../route";
 import { IconButton } from "../ui/Icon";
 import { Link } from "../ui/Link";
 
+// A frame in another site's page, such as a notebook, may be denied storage.
+const storage = window.top === window ? localStorage : undefined;
+
 /** Unset until the user chooses: the page then follows the system. */
-const theme = signal(localStorage.getItem("theme"));
+const theme = signal(storage?.getItem("theme"));
 
 effect(() => {
   if (!theme.value) return;
   document.documentElement.style.colorScheme = theme.value;
-  localStorage.setItem("theme", theme.value);
+  storage?.setItem("theme", theme.value);
 });
 
 function switchTheme(): void {
