@@ -30,6 +30,8 @@ EXACT = {
     "exponential-minus-one": np.expm1,
     "log": np.log,
     "log-plus-one": np.log1p,
+    "sine": np.sin,
+    "cosine": np.cos,
     "tanh": np.tanh,
     "erf": np.vectorize(math.erf),
     "rsqrt": lambda x: 1 / np.sqrt(x),

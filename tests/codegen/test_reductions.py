@@ -40,6 +40,7 @@ def softmax(dtype, extents, axis):
         ("f32", (9, 6, 50), [0, 2], ["row-reduction"]),
         ("f32", (500, 256), [0], ["column-reduction"]),
         ("bf16", (333, 77), [0], ["column-reduction"]),
+        ("s8", (7, 200, 5), [1], ["column-reduction"]),
         ("s32", (7, 200, 3), [1], ["column-reduction"]),
         ("s32", (400003,), [0], ["row-reduction", "row-reduction"]),
         ("s32", (5, 9001, 33), [0, 1], ["column-reduction", "column-reduction"]),

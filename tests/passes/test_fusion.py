@@ -92,3 +92,14 @@ def test_small_independent_kernels_share_a_launch():
         """)
     )
     assert len(kernel.plan.parts) == 3
+
+
+def test_an_update_of_given_state_stays_in_place():
+    text = """
+        cache = f32[64,64] parameter(0)
+        i = s32[] parameter(1)
+        new = f32[64,64] dynamic-update-slice(cache, f32[1,64] parameter(2), i, i)
+        sums = f32[64] reduce(new, f32[] constant(0)), dimensions={1}, to_apply=add_f32
+        ROOT both = tuple(new, sums)
+    """
+    assert [each.rule for each in refusals(text)] == ["in_place"]

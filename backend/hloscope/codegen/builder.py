@@ -229,7 +229,7 @@ class KernelBuilder(Function, ABC):
 
     def shuffle(self, value: Value, mask: int) -> Value:
         """The `value` of the thread in this warp whose number differs by the bits of `mask`."""
-        if value.bits * value.lanes < 32:
+        if value.bits * value.lanes % 32:
             words = value.as_bits().resize("i32")
             return self.shuffle(words, mask).resize(f"i{value.bits}").bitcast(value.type)
         words = value.bitcast("i32", value.bits * value.lanes // 32)

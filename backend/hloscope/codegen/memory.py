@@ -121,7 +121,7 @@ def _every_nth(k: KernelBuilder, buffer: Buffer, address: Expr) -> Value | None:
     lanes, stride = address.lanes, varying.terms[0][1]
     if k.aligned_access or varying is not lane(lanes) * stride or not 1 < stride <= _NEAR:
         return None
-    if not address.within(buffer.size):
+    if lanes % 2 or not address.within(buffer.size):
         return None
     # The second half is loaded from its end backwards, so nothing beyond the last lane is touched.
     half, span = lanes * stride // 2, (lanes - 1) * stride + 1

@@ -9,6 +9,7 @@ from hloscope.indexing.expr import Expr
 from hloscope.planning.region import Element
 
 WARP = 32
+SORT_LEVELS = 3  # of a sorting network, that one thread does in registers
 
 
 def ceil_div(dividend: int, divisor: int) -> int:
@@ -127,6 +128,7 @@ class Tiling(NamedTuple):
     read_width: int
     write_width: int
     pack: int  # neighbours in the input that one thread takes from the tile together
+    sector: int  # elements to which scalar writes are aligned; 1 where there is no need
 
     @property
     def volume(self) -> int:
@@ -244,7 +246,11 @@ class SortPlan(Plan):
 
     @property
     def padded(self) -> int:
-        return power_of_two_above(self.length)
+        return max(power_of_two_above(self.length), 1 << SORT_LEVELS)
+
+    @property
+    def slot_count(self) -> int:
+        return self.tile + (self.tile >> SORT_LEVELS)
 
     @property
     def launches(self) -> list[tuple[int, ...]]:
@@ -258,7 +264,7 @@ class SortPlan(Plan):
             for run in range(tile + 1, whole + 1)
             for distance in range(run - 1, tile - 2, -1)
         ]
-        return [(1, 0), *merges]
+        return [(0, 0), *merges]
 
     def describe(self) -> str:
         return f"a bitonic sort of {self.rows:,} rows of {self.length:,}, in tiles of {self.tile:,}"

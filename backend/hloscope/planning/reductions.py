@@ -67,9 +67,8 @@ def plan_reduction(region: Region, hardware: Hardware) -> Planned | None:
         plan, rereads = _stash(region, plan, carried, hardware)
 
     fastest = space.r if space.inner == 1 else space.k
-    sweep = Sweep(
-        fastest, {"k": 1, "r": ceil_div(space.reduced, plan.team)}, space.kept * plan.team
-    )
+    extents = {"k": 1, "r": ceil_div(space.reduced, plan.team)}
+    sweep = Sweep(fastest, extents, space.kept * plan.team, plan.width if space.inner > 1 else 1)
     moved = sum(root.shape.nbytes for root in region.roots)
     cost = estimate(region, walk, sweep, plan, moved + rereads, hardware)
     return Planned(plan, cost._replace(bytes_read=cost.bytes_read + rereads, bytes_written=moved))

@@ -16,7 +16,7 @@ from hloscope.planning.plans import (
 )
 from hloscope.planning.spaces import Space
 
-WIDE_TEAM = 512
+_THIN = 6
 _REGISTER_FILE = 65536
 _CPU_ROW_LANES, _CPU_COLUMN_LANES = 16, 32
 
@@ -62,7 +62,7 @@ def _rows(demand: Demand, hardware: Hardware) -> ReducePlan:
     team = ceil_div(vectors, each)
     team = power_of_two_above(team) if team < WARP else ceil_div(team, WARP) * WARP
     # A thread of 1,024 has 64 registers, too few for several sweeps of wide vectors.
-    most = WIDE_TEAM if demand.carries and width > 4 else 1024
+    most = 512 if demand.carries and width > 4 else 1024
     team = min(team, most if demand.carries or kept < 4 * hardware.cores else 256)
     team = min(team, WARP) if plan.scans else team
     teams = max(1, 128 // team)
@@ -78,9 +78,11 @@ def _rows(demand: Demand, hardware: Hardware) -> ReducePlan:
 
 def _columns(demand: Demand, hardware: Hardware) -> ReducePlan:
     kept, reduced, inner = demand.space[:3]
-    width, across, team = min(_CPU_COLUMN_LANES, power_of_two_above(inner)), 1, 1
+    # A thin run of columns is one vector, whose lanes share all that does not depend on the column.
+    thin = inner <= _THIN
+    width, across, team = inner if thin else min(_CPU_COLUMN_LANES, power_of_two_above(inner)), 1, 1
     if hardware.is_gpu:
-        width = math.gcd(demand.width, inner)
+        width = inner if thin else math.gcd(demand.width, inner)
         widest = power_of_two_above(inner // width)
 
         def wants_more_threads() -> bool:

@@ -1,6 +1,6 @@
 """Which elements of a tile each piece of work touches. The emitter and the page both read this."""
 
-from hloscope.indexing.expr import Expr, Index, lane, variable
+from hloscope.indexing.expr import ZERO, Expr, Index, lane, variable
 from hloscope.indexing.linear import flatten, spread, unflatten
 from hloscope.indexing.maps import Bound, bounds
 from hloscope.indexing.point import Point
@@ -22,7 +22,9 @@ def read_coordinates(tiling: Tiling, item: Expr) -> Index:
     return tuple(coordinates[axis] for axis in range(len(tiling.box)))
 
 
-def write_coordinates(tiling: Tiling, item: Expr, across: Expr, along: Expr) -> Index:
+def write_coordinates(
+    tiling: Tiling, item: Expr, across: Expr, along: Expr, block: Expr = ZERO
+) -> Index:
     """Within the tile, the elements that piece `item` writes. Pieces follow the output's order.
 
     A piece is `write_width` elements `along` the output, times `pack` `across` it.
@@ -31,7 +33,16 @@ def write_coordinates(tiling: Tiling, item: Expr, across: Expr, along: Expr) -> 
     box = [size // tiling.pack if axis == packed else size for axis, size in enumerate(tiling.box)]
     coordinates = list(unflatten(item * tiling.write_width + along, box))
     coordinates[packed] = coordinates[packed] * tiling.pack + across
+    if tiling.sector > 1:
+        # Rows that start off a sector are rotated, so that each warp still writes whole sectors.
+        start = flatten(_global(tiling, block, (*coordinates[:-1], ZERO)), tiling.dims)
+        coordinates[-1] = (coordinates[-1] - start % tiling.sector) % tiling.box[-1]
     return tuple(coordinates)
+
+
+def _global(tiling: Tiling, block: Expr, coordinates: Index) -> list[Expr]:
+    corner = unflatten(block, tiling.grid)
+    return [c * size + i for c, size, i in zip(corner, tiling.box, coordinates, strict=True)]
 
 
 def slot(tiling: Tiling, coordinates: Index) -> Expr:
@@ -45,8 +56,7 @@ def slot(tiling: Tiling, coordinates: Index) -> Expr:
 
 def place(tiling: Tiling, block: Expr, coordinates: Index) -> tuple[Point, tuple[Bound, ...]]:
     """The point of an element of block's tile, and when it lies in the array: tiles overhang."""
-    corner = unflatten(block, tiling.grid)
-    index = [c * size + i for c, size, i in zip(corner, tiling.box, coordinates, strict=True)]
+    index = _global(tiling, block, coordinates)
     names = [f"axis{axis}" for axis in range(len(index))]
     position = flatten(list(map(variable, names, tiling.dims)), tiling.dims)
     return Point({"i": position}, dict(zip(names, index, strict=True))), bounds(index, tiling.dims)

@@ -12,13 +12,15 @@ from functools import lru_cache
 
 from hloscope.hardware import Hardware
 from hloscope.planning.cost import Planned, Sweep, estimate
-from hloscope.planning.patterns import Run, breaks, footprint, runs, split_at, waste
+from hloscope.planning.patterns import SECTOR, Run, breaks, footprint, runs, split_at, waste
 from hloscope.planning.plans import WARP, Tiling, TransposePlan, ceil_div, power_of_two_above
 from hloscope.planning.region import Element, Region, Walk, flat_position
 
 _LEAST_SIZE = 256
 _LEAST_WASTE = 1.5
 _MOST_TILED = 8
+ROTATE = True
+WIDE = True
 _WORD = 4  # bytes in a bank of shared memory
 _TILE_BYTES = 16 << 10
 
@@ -117,7 +119,9 @@ def _tile(
 
     access = 16 if on_gpu else 32
     output_strides = [math.prod(dims[axis + 1 :]) for axis in axes]
-    read_width = _width(dims, box, reading, strides, offset, access // itemsize, on_gpu)
+    # Narrow elements are worth loading as vectors even off a boundary.
+    aligned = on_gpu and (itemsize > 2 or not WIDE)
+    read_width = _width(dims, box, reading, strides, offset, access // itemsize, aligned)
     most = min(16, access // max(output_itemsize, 1 if on_gpu else itemsize))
     write_width = _width(dims, box, writing, output_strides, 0, most, on_gpu)
     # A GPU thread takes whole words from the tile, a CPU whole vectors, to turn in registers.
@@ -125,7 +129,10 @@ def _tile(
     if box[reading[0]] % pack or box[-1] % write_width or write_width < pack or turn != writing[0]:
         pack = 1
     order = tuple(reversed(reading))
-    return Tiling(dims, box, order, row_axes, padding, read_width, write_width, pack)
+    sector = SECTOR // output_itemsize
+    if not on_gpu or write_width > 1 or box[-1] % WARP or not ROTATE:
+        sector = 1
+    return Tiling(dims, box, order, row_axes, padding, read_width, write_width, pack, sector)
 
 
 def _box(

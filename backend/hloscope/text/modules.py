@@ -1,6 +1,7 @@
 """Reads a whole module: its header, its stack-frame tables and its computations."""
 
 import re
+from collections.abc import Iterable
 
 from hloscope.collector import collector_paused
 from hloscope.errors import HloError, MalformedHlo, Source
@@ -22,7 +23,7 @@ from hloscope.text.instructions import INSTRUCTION_START, Body, agrees, suggesti
 from hloscope.text.limits import MAX_NESTING, check_text_size, too_deep
 from hloscope.text.lines import LineReader
 from hloscope.text.scanner import GAP, NAME, STRING, Scanner
-from hloscope.text.shapes import read_shape
+from hloscope.text.shapes import plain_array, read_shape
 
 _HEADER = re.compile(r"HloModule(?![\w.-])")
 # TensorFlow 1.x put brackets and commas into names, and a colon after them.
@@ -65,6 +66,7 @@ class ModuleReader:
         self._readers = {**INSTRUCTION_READERS, **callee_readers(self._read_callee)}
         self._inline_count = 0
         self._open_bodies = 0
+        self._calls_ahead = False  # whether some callee is defined after its caller, or never
 
     def read(self) -> Module:
         module, scanner = self.module, self.scanner
@@ -97,8 +99,9 @@ class ModuleReader:
         return not self.scanner.at_end
 
     def missing_callees(self) -> set[str]:
-        callers = (caller for body in self._bodies.values() for caller in body.callers)
-        return {name for caller in callers for name in caller.callees} - self._bodies.keys()
+        return {
+            name for body in self._bodies.values() for name in body.callees
+        } - self._bodies.keys()
 
     def _read_header(self) -> None:
         scanner, module = self.scanner, self.module
@@ -120,7 +123,7 @@ class ModuleReader:
         start = self.scanner.pos
         while self.finds_loose_instruction():
             body.read_instruction()
-        if self._bodies and not body.callers:  # they belong in the last one, before a stray brace
+        if self._bodies and not body.calls:  # they belong in the last one, before a stray brace
             raise self.scanner.error(_OUTSIDE, start)
         self.module.entry_name = self._add(body).name
 
@@ -146,8 +149,8 @@ class ModuleReader:
             module.entry_name = name
 
     def _read_plain_heading(self) -> tuple[bool, str, Shape | None] | None:
-        plain = self.scanner.peek(_PLAIN_HEADING)
-        if plain and (promised := self._lines.shapes[plain[3]]):
+        plain = _PLAIN_HEADING.match(self.scanner.text, self.scanner.pos)
+        if plain and (promised := plain_array(plain[3])):
             self.scanner.advance(plain.end())
             return bool(plain[1]), plain[2], promised
         return None
@@ -172,16 +175,14 @@ class ModuleReader:
 
     def _read_body(self, name: str) -> Computation:
         scanner = self.scanner
-        if scanner.sees("}"):
-            raise scanner.error("a computation needs at least one instruction", scanner.pos)
-        body = Body(self.module, scanner, self._readers, name)
+        body, start = Body(self.module, scanner, self._readers, name), scanner.pos
         self._open_bodies += 1
-        while True:
-            self._lines.read(body)
-            if scanner.accept("}"):
-                self._open_bodies -= 1
-                return self._add(body)
+        while not self._lines.read(body):
             body.read_instruction()
+        self._open_bodies -= 1
+        if not body.ids:
+            raise scanner.error("a computation needs at least one instruction", start)
+        return self._add(body)
 
     def _read_callee(self, scanner: Scanner) -> str:
         """A computation's name, or its instructions in braces."""
@@ -195,6 +196,8 @@ class ModuleReader:
         while not computation.name or computation.name in self._bodies:
             computation.name = f"_.{self._inline_count}" if self._inline_count else "_"  # as XLA
             self._inline_count += 1
+        if body.calls and not all(map(self._bodies.get, body.callees)):
+            self._calls_ahead = True
         self._bodies[computation.name] = body
         self.module.computations[computation.name] = computation
         return computation
@@ -202,28 +205,26 @@ class ModuleReader:
     def _order_computations(self) -> None:
         """Put callees first, which also shows up those that are missing, circular or too deep."""
         bodies = self._bodies
-        calls = {
-            name: [(each, to) for each in body.callers for to in each.callees]
-            for name, body in bodies.items()
-            if body.callers
-        }
         is_partial = (
             self.is_excerpt or not self._has_header or MISSING_CALLEES_NOTE in self.scanner.text
         )
         depths: dict[str, int] = {}
-        graph = {name: [to for _, to in pairs if to in bodies] for name, pairs in calls.items()}
-        for name in post_order(bodies, lambda name: graph.get(name, ())):
+        order: Iterable[str] = bodies
+        if self._calls_ahead:
+            order = post_order(bodies, lambda name: filter(bodies.get, bodies[name].callees))
+        for name in order:
             depth = 0
-            for caller, callee in calls.get(name, ()):
-                if callee in depths:
-                    depth = max(depth, depths[callee] + 1)
-                    if depth > MAX_NESTING:
-                        raise too_deep("calls", caller.span)
-                elif callee in bodies:
-                    raise MalformedHlo(f"`{callee}` calls itself, which HLO forbids", caller.span)
-                elif not is_partial:
-                    message = f"the computation `{callee}` is not defined"
-                    raise MalformedHlo(message, caller.span, suggestion(callee, list(bodies)))
+            for span, callees in bodies[name].calls:
+                for callee in callees:
+                    if callee in depths:
+                        depth = max(depth, depths[callee] + 1)
+                    elif callee in bodies:
+                        raise MalformedHlo(f"`{callee}` calls itself, which HLO forbids", span)
+                    elif not is_partial:
+                        message = f"the computation `{callee}` is not defined"
+                        raise MalformedHlo(message, span, suggestion(callee, list(bodies)))
+                if depth > MAX_NESTING:
+                    raise too_deep("calls", span)
             depths[name] = depth
         self.module.computations = {name: bodies[name].computation for name in depths}
 

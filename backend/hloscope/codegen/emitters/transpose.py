@@ -42,7 +42,9 @@ def emit_transpose(plan: TransposePlan, fused: FusedEmitter, outputs: Sequence[B
             turned = [_take(k, tiling, tile, item) for tile in shared]
             for across in range(tiling.pack):
                 along = lane(tiling.write_width)
-                coordinates = tiles.write_coordinates(tiling, item, constant(across), along)
+                coordinates = tiles.write_coordinates(
+                    tiling, item, constant(across), along, k.block
+                )
                 point, inside = tiles.place(tiling, k.block, coordinates)
                 for element, vectors in zip(plan.tiled, turned, strict=True):
                     fused.provide(element, vectors[across])
@@ -64,7 +66,9 @@ def _take(k: KernelBuilder, tiling: Tiling, tile: Buffer, item: Expr) -> list[Va
 
     def vector(across: Expr, along: Expr) -> Value:
         return load(
-            k, tile, tiles.slot(tiling, tiles.write_coordinates(tiling, item, across, along))
+            k,
+            tile,
+            tiles.slot(tiling, tiles.write_coordinates(tiling, item, across, along, k.block)),
         )
 
     if pack == 1:

@@ -44,6 +44,16 @@ def function(k: KernelBuilder, name: str, *operands: Value, precision: int = 24)
     x = operands[0]
     if x.type == "float" and name in transcendentals.FUNCTIONS:
         return k.fast(name, x, precision) or transcendentals.FUNCTIONS[name](x)
+    if x.type == "float" and name in ("sin", "cos"):
+        result = k.cell(transcendentals.sine(x, quarter_turns=name == "cos"))
+        huge = abs(x) > transcendentals.LARGEST_ANGLE
+        with k.when(huge.any()):
+            result.set(huge.select(_by_lanes(k, name, x), result.get()))
+        return result.get()
+    return _by_lanes(k, name, *operands)
+
+
+def _by_lanes(k: KernelBuilder, name: str, *operands: Value) -> Value:
     vectors = widen_alike(*operands)
     return join([k.library(name, *[each[n] for each in vectors]) for n in range(vectors[0].lanes)])
 

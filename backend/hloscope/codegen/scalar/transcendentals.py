@@ -12,6 +12,9 @@ from hloscope.codegen.values import Value
 # ln 2 in two parts. The first is short, so its product with an exponent is exact.
 _LN2_HIGH = 0.693145751953125
 _LN2_LOW = math.log(2) - _LN2_HIGH
+# pi / 2 as a sum of three floats, which is enough for angles up to the largest.
+_HALF_PI = (1.5707963705062866, -4.371138828673793e-08, -1.7151245100058819e-15)
+LARGEST_ANGLE = 1e5
 # Adding this rounds a float to an integer, which then stands in its lowest bits.
 _ROUNDER = 1.5 * 2**23
 
@@ -22,6 +25,9 @@ _LOG = (
     *(-0.499999883, 0.333333256, -0.250015834, 0.200019768, -0.166090773),
     *(0.141817754, -0.132429752, 0.129047092, -0.0762213281),
 )
+# (sin(r) - r) / r^3 and (cos(r) - 1) / r^2, in r^2, for |r| <= pi / 4
+_SIN = (-0.166666539, 0.00833211304, -0.000195087413)
+_COS = (-0.499999997, 0.0416666174, -0.00138865906, 2.43750719e-05)
 # tanh(x) / x and erf(x) / x as ratios of polynomials in x^2
 _TANH = (
     (1.0, 0.133744778, 0.00348781407, 2.0481234e-05, 1.31775827e-08),
@@ -89,6 +95,20 @@ def log1p(x: Value) -> Value:
     total = x + 1
     corrected = log(total) * (x / (total - 1))
     return (total.eq(1) | x.eq(math.inf)).select(x, corrected)
+
+
+def sine(x: Value, quarter_turns: int) -> Value:
+    """sin(x + quarter_turns pi / 2), for |x| up to LARGEST_ANGLE."""
+    shifted = x.multiply_add(2 / math.pi, _ROUNDER)
+    n, r = shifted - _ROUNDER, x
+    for part in _HALF_PI:
+        r = n.intrinsic("fma", -part, r)
+    square, quadrant = r * r, shifted.as_bits() + quarter_turns
+    sin = (r * square).multiply_add(_polynomial(square, _SIN), r)
+    cos = square.multiply_add(_polynomial(square, _COS), 1)
+    size = (quadrant & 1).ne(0).select(cos, sin)
+    result = (size.as_bits() ^ ((quadrant & 2) << 30)).bitcast("float")
+    return result if quarter_turns else x.eq(0).select(x, result)
 
 
 def _saturating(x: Value, ratio: tuple[Sequence[float], Sequence[float]], limit: float) -> Value:

@@ -6,9 +6,11 @@ from itertools import count
 
 from hloscope.indexing.maps import INDEX_MAPS
 from hloscope.ir import Computation, Instruction, Module
+from hloscope.ir.traversal import post_order
 from hloscope.ops import ELEMENTWISE
 from hloscope.passes.context import Context
 from hloscope.planning.cost import Planned
+from hloscope.planning.loops import IN_PLACE
 from hloscope.planning.planner import plan_region
 from hloscope.planning.region import Accesses, Region, Unplannable
 
@@ -28,6 +30,24 @@ def is_fusible(computation: Computation, op: Instruction) -> bool:
         return False
     arrays = [*(x.shape for x in computation.operands(op)), *(op.shape.elements or [op.shape])]
     return all(shape.is_array and not shape.dynamic for shape in arrays)
+
+
+def updates_of_state(computation: Computation, order: list[Instruction]) -> set[int]:
+    """The in-place ops on the way from a parameter to the root, such as on a loop's state."""
+    passing = (*IN_PLACE, "bitcast", "get-tuple-element")
+    given: set[int] = set()
+    for op in order:
+        if op.opcode in ("parameter", "while") or (
+            op.opcode in passing and op.operands[0] in given
+        ):
+            given.add(op.id)
+
+    def sources(id: int) -> tuple[int, ...]:
+        op = computation[id]
+        return op.operands if op.opcode == "tuple" else op.operands[: op.opcode in passing]
+
+    returned = post_order([computation.root_id], sources)
+    return {id for id in returned if id in given and computation[id].opcode in IN_PLACE}
 
 
 @dataclass(eq=False)
@@ -54,6 +74,7 @@ class Graph:
         self.accesses = Accesses(module, computation)
         self.order = computation.post_order()
         self.rank = {op.id: number for number, op in enumerate(self.order)}
+        self.stays_in_place = updates_of_state(computation, self.order)
         self.home: dict[int, Group] = {}  # by output
         self.readers: dict[int, dict[Group, None]] = {op.id: {} for op in self.order}
         self._stamps = count(-1, -1)

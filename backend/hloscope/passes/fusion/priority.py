@@ -184,6 +184,13 @@ class Fuser:
             return "budget", f"one kernel would hold more than {MAX_MEMBERS} instructions"
         if len(merged.inputs) + len(merged.outputs) > MAX_BUFFERS:
             return "budget", f"one kernel would have more than {MAX_BUFFERS} operands and results"
+        for id in sorted(self.graph.stays_in_place.intersection(merged.members)):
+            update = self.graph.computation[id]
+            if update.shape.is_array and merged.outputs != (id,):
+                return (
+                    "in_place",
+                    f"{update} can overwrite its operand only as a kernel's one result",
+                )
         if self._options.forbidden_fusions:
             names = {self.graph.computation[id].name for id in merged.members}
             for pair in sorted(self._options.forbidden_fusions):
