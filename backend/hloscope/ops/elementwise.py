@@ -80,6 +80,14 @@ def _round_away_from_zero(x: Array) -> Any:
     return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
 
 
+def _log1p(x: Array) -> Any:
+    if x.dtype.kind != "c":
+        return np.log1p(x)
+    # NumPy adds the 1 to a complex number first, which loses a small one's digits.
+    near = _complex(np.log1p(x.real * (x.real + 2) + x.imag * x.imag) / 2, np.angle(x + 1))
+    return np.where(np.abs(x) < 0.5, near, np.log1p(x))
+
+
 def _erf(x: Array) -> Array:
     return np.fromiter(map(math.erf, x.flat), x.dtype, x.size).reshape(x.shape)
 
@@ -153,7 +161,7 @@ for _opcode, _function, _kinds in (
     ("exponential", np.exp, INEXACT),
     ("exponential-minus-one", np.expm1, INEXACT),
     ("log", np.log, INEXACT),
-    ("log-plus-one", np.log1p, INEXACT),
+    ("log-plus-one", _log1p, INEXACT),
     ("logistic", lambda x: 1 / (1 + np.exp(-x)), INEXACT),
     ("erf", _erf, FLOATS),
     ("sine", np.sin, INEXACT),

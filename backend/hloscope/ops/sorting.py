@@ -1,5 +1,6 @@
 """Sorting, and picking the largest."""
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,7 +14,8 @@ from hloscope.ops.checks import (
     require_signature,
     scalars,
 )
-from hloscope.ops.numerics import total_order_key
+from hloscope.ops.folding import Arrays
+from hloscope.ops.numerics import total_order_key, widen
 from hloscope.ops.table import ORDERED, Op, ShapeError, Value, flag, integer, integers, word
 
 
@@ -46,19 +48,39 @@ class Sort(Op, opcode="sort"):
         return one_or_tuple(self.operands)
 
     def evaluate(self, *operands: Array) -> Value:
-        (axis,), (less,) = self.dimensions, self.functions
-        arrays = [np.moveaxis(x, axis, 0).copy() for x in operands]
-        arrays.append(np.indices(arrays[0].shape, np.int32)[0] if arrays[0].size else arrays[0])
+        (axis,) = self.dimensions
+        arrays = [np.moveaxis(x, axis, 0) for x in operands]
+        if arrays[0].size:
+            arrays.append(np.indices(arrays[0].shape, np.int32)[0])
+            *arrays, _ = self._by_guessing(arrays) or self._by_network(arrays)
+        results = tuple(np.moveaxis(x, 0, axis) for x in arrays)
+        return results[0] if len(results) == 1 else results
+
+    def _out_of_order(self, firsts: Arrays, seconds: Arrays) -> Array:
+        """The last array of each side holds the original positions, which break ties."""
+        pairs = list(zip(firsts[:-1], seconds[:-1], strict=True))
+        (before,) = self.functions[0].each(*(x for pair in pairs for x in pair))
+        (after,) = self.functions[0].each(*(x for pair in pairs for x in pair[::-1]))
+        return np.where(before == after, firsts[-1] > seconds[-1], after)
+
+    def _by_guessing(self, arrays: Arrays) -> Arrays | None:
+        """Most comparators order the first operand in a usual way, which is quick to check."""
+        for key_of, step in itertools.product((widen, total_order_key), (1, -1)):
+            order = np.argsort(key_of(arrays[0], self.operands[0].dtype)[::step], 0, "stable")
+            guess = [np.take_along_axis(x[::step], order, 0)[::step] for x in arrays]
+            if not self._out_of_order([x[:-1] for x in guess], [x[1:] for x in guess]).any():
+                return guess
+        return None
+
+    def _by_network(self, arrays: Arrays) -> Arrays:
+        arrays = [x.copy() for x in arrays]
         for low, distance in sorting_network(len(arrays[0])):
-            pairs = [(x[low], x[low + distance]) for x in arrays]
-            (before,) = less.each(*(x for pair in pairs[:-1] for x in pair))
-            (after,) = less.each(*(x for pair in pairs[:-1] for x in pair[::-1]))
-            swap = np.where(before == after, pairs[-1][0] > pairs[-1][1], after)
-            for x, (first, second) in zip(arrays, pairs, strict=True):
+            firsts, seconds = [x[low] for x in arrays], [x[low + distance] for x in arrays]
+            swap = self._out_of_order(firsts, seconds)
+            for x, first, second in zip(arrays, firsts, seconds, strict=True):
                 x[low] = np.where(swap, second, first)
                 x[low + distance] = np.where(swap, first, second)
-        results = tuple(np.moveaxis(x, 0, axis) for x in arrays[:-1])
-        return results[0] if len(results) == 1 else results
+        return arrays
 
 
 class TopK(Op, opcode="topk"):

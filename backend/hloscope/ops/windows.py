@@ -8,6 +8,8 @@ from hloscope.ops.checks import require_length
 from hloscope.ops.movement import padded_extent
 from hloscope.ops.table import Attribute, ShapeError
 
+Taps = Iterator[tuple[tuple[int, ...], tuple[SliceDim, ...]]]
+
 
 def window_attribute() -> Attribute[tuple[WindowDim, ...]]:
     return Attribute(tuple, ())
@@ -39,9 +41,7 @@ def tap_range(window: WindowDim, count: int, tap: int) -> SliceDim:
     return SliceDim(start, start + (count - 1) * window.stride + 1, window.stride)
 
 
-def taps(
-    window: Sequence[WindowDim], counts: Sequence[int]
-) -> Iterator[tuple[tuple[int, ...], tuple[SliceDim, ...]]]:
+def taps(window: Sequence[WindowDim], counts: Sequence[int]) -> Taps:
     """Each position within the window, in row-major order, and the ranges that it reads."""
     for tap in itertools.product(*(range(each.size) for each in window)):
         yield tap, tuple(map(tap_range, window, counts, tap))

@@ -1,6 +1,7 @@
-"""Convolutions as matrix products, with the features minor."""
+"""Convolutions as matrix products or, depthwise, as sums of slices, with the features minor."""
 
 import math
+from collections.abc import Iterator
 from functools import reduce
 
 import numpy as np
@@ -8,11 +9,11 @@ import numpy as np
 from hloscope.ir import Instruction, PadDim, WindowDim
 from hloscope.ops.builder import Builder
 from hloscope.ops.contraction import Convolution
-from hloscope.ops.windows import base_padding, taps
+from hloscope.ops.windows import Taps, base_padding, taps
 from hloscope.passes.expand.patches import patches
 from hloscope.passes.expand.rules import Expansion, Site, rule
 
-_MOST_UNROLLED_TAPS = 27
+_MOST_SLICES = 27
 
 
 @rule("convolution")
@@ -27,10 +28,14 @@ def expand_convolution(b: Builder, site: Site) -> Expansion:
     *sizes, inputs, _ = kernel.shape.dims
     dims = [conv.shape.dims[axis] for axis in axes.out]
     is_depthwise = inputs == 1 and conv.feature_group_count > 1
-    if is_depthwise and math.prod(sizes) <= _MOST_UNROLLED_TAPS:
+    if is_depthwise and math.prod(sizes) <= _MOST_SLICES:
         result = _sum_of_shifts(b, conv, image, kernel, dims)
         name = "depthwise_convolution"
         why = f"mixes no features, so it is a weighted sum of {math.prod(sizes)} shifted slice(s)"
+    elif dims[0] == 1 and conv.batch_group_count > 1 and math.prod(dims[:-1]) <= _MOST_SLICES:
+        result = _sums_by_position(b, conv, image, kernel, dims)
+        name = "depthwise_gradient"
+        why = f"mixes no groups, so it is {math.prod(dims[:-1])} sum(s) over a shifted slice"
     else:
         result = _matrix_product(b, conv, image, kernel, dims)
         name = "convolution_to_dot"
@@ -38,24 +43,52 @@ def expand_convolution(b: Builder, site: Site) -> Expansion:
     return Expansion(b.transpose(result, np.argsort(axes.out)), why, name)
 
 
+def _shifts(
+    b: Builder, conv: Convolution, image: Instruction, wanted: Taps, outputs: int
+) -> Iterator[tuple[tuple[int, ...], Instruction]]:
+    """What each tap reads of an image whose groups are minor, once for each output feature."""
+    image = b.pad(image, 0, [PadDim(), *base_padding(conv.window), PadDim()])
+    image = b.convert(image, conv.accumulator())
+    for tap, ranges in wanted:
+        x = b.slice(image, [(0, image.shape.dims[0]), *ranges, (0, image.shape.dims[-1])])
+        *others, groups = dims = x.shape.dims
+        if outputs > groups:
+            repeated = b.broadcast(x, [*dims, outputs // groups], range(len(dims)))
+            x = b.reshape(repeated, [*others, outputs])
+        yield tap, x
+
+
 def _sum_of_shifts(
     b: Builder, conv: Convolution, image: Instruction, kernel: Instruction, dims: list[int]
 ) -> Instruction:
-    batch, *counts, outputs = dims
-    features, rank = image.shape.dims[-1], len(dims)
-    image = b.pad(image, 0, [PadDim(), *base_padding(conv.window), PadDim()])
-    image, kernel = (b.convert(x, conv.accumulator()) for x in (image, kernel))
-    terms = []
-    for tap, ranges in taps(conv.window, counts):
-        shifted = b.slice(image, [(0, batch), *ranges, (0, features)])
-        if outputs > features:
-            repeated = b.broadcast(shifted, [*shifted.shape.dims, outputs // features], range(rank))
-            shifted = b.reshape(repeated, dims)
-        weights = b.slice(kernel, [*((i, i + 1) for i in tap), (0, 1), (0, outputs)])
-        terms.append(
-            b.multiply(shifted, b.broadcast(b.reshape(weights, [outputs]), dims, [rank - 1]))
+    _, *counts, outputs = dims
+    kernel, terms = b.convert(kernel, conv.accumulator()), []
+    for tap, x in _shifts(b, conv, image, taps(conv.window, counts), outputs):
+        weights = b.reshape(
+            b.slice(kernel, [(i, i + 1) for i in (*tap, 0)] + [(0, outputs)]), [outputs]
         )
+        terms.append(b.multiply(x, b.broadcast(weights, dims, [len(dims) - 1])))
     return b.convert(reduce(b.add, terms), conv.shape.dtype)
+
+
+def _sums_by_position(
+    b: Builder, conv: Convolution, image: Instruction, kernel: Instruction, dims: list[int]
+) -> Instruction:
+    """A depthwise kernel's gradient: few positions of a huge window, so the two trade roles."""
+    _, *counts, outputs = dims
+    last = len(dims) - 1
+    image = b.transpose(image, [last, *range(1, last), 0])
+    kernel = b.convert(b.move_axis(kernel, -2, 0), conv.accumulator())
+    traded = [
+        WindowDim(count, each.window_dilation, window_dilation=each.stride)
+        for each, count in zip(conv.window, counts, strict=True)
+    ]
+    positions = taps(traded, [each.size for each in conv.window])
+    sums = [
+        b.reduce(b.multiply(x, kernel), range(last))
+        for _, x in _shifts(b, conv, image, positions, outputs)
+    ]
+    return b.convert(b.reshape(b.concatenate(sums, 0), dims), conv.shape.dtype)
 
 
 def _matrix_product(
