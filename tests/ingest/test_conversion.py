@@ -43,11 +43,17 @@ def quoted(text):
     return "It's slow:\n" + "".join(f"> {line}\n" for line in text.split("\n")) + "Why?"
 
 
+def located(lowered):
+    return lowered.as_text(debug_info=True).strip()
+
+
 FORMS = {
     "text": lambda lowered: lowered.as_text().encode(),
-    "quoted, with locations": lambda lowered: quoted(lowered.as_text(debug_info=True)).encode(),
+    "quoted, with locations": lambda lowered: quoted(located(lowered)).encode(),
     "repr": lambda lowered: repr(lowered.as_text()).encode(),
     "functions alone": lambda lowered: lowered.as_text().partition("\n")[2].rstrip()[:-1].encode(),
+    "in C++": lambda lowered: f'f() {{\n  run(R"({located(lowered)})");\n}}\n'.encode(),
+    "code follows": lambda lowered: f"```\n{lowered.as_text()}```\nif (x) {{\n}}".encode(),
     "bytecode": bytecode,
     "portable": lambda _: jax.export.export(jax.jit(scaled))(X).mlir_module_serialized,
     "HloModuleProto": proto,
@@ -62,6 +68,12 @@ def test_a_converted_module_computes_the_same(form, lowered):
     module = found.load()
     assert evaluate(module, [X])[0].tobytes() == (np.abs(X) * WEIGHTS).tobytes()
     assert module.source.name == "program (as HLO)"
+
+
+def test_each_of_two_modules_keeps_its_own_locations(lowered):
+    text = f"{located(lowered)}\n{located(jax.jit(jnp.sin).lower(X))}"
+    roots = [each.load().entry.root.opcode for each in find_modules(text.encode())]
+    assert roots == ["multiply", "sine"]
 
 
 def test_a_fault_in_stablehlo_is_located_in_the_paste(lowered):

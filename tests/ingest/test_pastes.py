@@ -39,6 +39,9 @@ WRAPPERS = {
     "tensorflow": prefixed("2019-03-14 09:26:53.{n:06}: I tensorflow/compiler/xla/x.cc:81] "),
     "python logging": prefixed("DEBUG:2025-01-02 10:00:{n:02},123:jax._src.compiler:98: "),
     "ray with colours": prefixed("[rank0]: \x1b[36m(worker pid=12)\x1b[0m "),
+    "levels that vary": lambda text: "".join(
+        f"10:00:00 [{('INFO', 'DEBUG')[n % 2]}] {line}\n" for n, line in enumerate(text.split("\n"))
+    ),
     "quote": prefixed("> "),
     "python comment": prefixed("# "),
     "c++ comment": prefixed("// "),

@@ -103,3 +103,10 @@ print(executable.fingerprint(), executable.module, *executable.ptx)
     }
     assert len(outputs) == 1
     assert ".entry" in outputs.pop()
+
+
+def test_users_keep_their_order_when_instructions_are_reordered():
+    entry = parse("x = f32[] parameter(0)\n a = negate(x)\n b = abs(x)\n c = add(a, b)").entry
+    x, a, b, c = entry.instructions
+    entry.reorder([x.id, b.id, a.id, c.id])
+    assert entry.users(x) == entry.clone().users(x) == [a, b]

@@ -51,6 +51,10 @@ WRITTEN = [
     "x = f32[4,4] collective-permute(r, r, z, z), source_target_pairs={{0,1}}, slice_sizes={{1,2}}",
     "s = ((f32[4,4]), f32[4,4], s32[]) call-start(a), to_apply=same\n"
     "u = ((f32[4,4]), f32[4,4], s32[]) call-update(s)\n x = f32[4,4] call-done(u)",
+    "s = ((f32[4,4]), f32[2,4], s32[]) slice-start(r), slice={[0:2], [0:4]},"
+    ' async_execution_thread="t", backend_config="b", metadata={op_name="m"}\n'
+    "u = ((f32[4,4]), f32[2,4], s32[]) slice-update(s)\n x = f32[2,4] slice-done(u)",
+    "x = f32[4] constant({-0, -0.0, 0.1, 16777217})\n y = s64[2] constant({-007, 999999999})",
     "s = (f32[2], u32[], token[]) recv(tok), channel_id=1\n"
     "t = (f32[9], token[]) recv-done(s), channel_id=1\n x = get-tuple-element(t), index=0",
     r"""x = f32[] custom-call(), custom_call_target="a\"\n\303\251", literal=s32[] 1""",

@@ -76,6 +76,6 @@ def test_the_fast_path_agrees_with_the_whole_grammar(monkeypatch):
     texts = [random_module(rng) for _ in range(150)]
     texts += [mutated(rng, text) for text in texts * 4 + [SMALL] * 600]
     fast = list(map(outcome, texts))
-    monkeypatch.setattr(LineReader, "read", lambda self, body: None)
+    monkeypatch.setattr(LineReader, "read", lambda self, body: body.scanner.accept("}"))
     for text, expected in zip(texts, fast, strict=True):
         assert outcome(text) == expected, text

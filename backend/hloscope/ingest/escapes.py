@@ -75,7 +75,7 @@ def string_literals(source: Source) -> Iterator[StringLiteral]:
         stretches = _stretches(text, opening.end(), opening[1] or "")
         pos = stretches[-1][1] + 1
         if any(text.find("\\n", *stretch) >= 0 for stretch in stretches):
-            yield StringLiteral(source, stretches, lines.span(opening.start()).line)
+            yield StringLiteral(source, stretches, lines.line_at(opening.start()))
 
 
 def _stretches(text: str, start: int, quote: str) -> list[tuple[int, int]]:

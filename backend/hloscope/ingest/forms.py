@@ -10,6 +10,7 @@ from hloscope.errors import Source
 from hloscope.ingest import conversion, escapes, landmarks, lookalikes, pastes
 from hloscope.ingest.excerpts import ExcerptReader
 from hloscope.ingest.files import File
+from hloscope.ingest.stablehlo import stablehlo_modules
 from hloscope.ir import Module
 
 
@@ -61,7 +62,7 @@ def _in_text(source: Source, layers: int = 0) -> list[tuple[Found, int]]:
         if unescaped:
             return unescaped
     excerpts = pastes.whole_modules(text)
-    if not excerpts and (programs := pastes.stablehlo_modules(text)):
+    if not excerpts and (programs := stablehlo_modules(text)):
         return [_found(each, partial(_convert, each, source), "StableHLO") for each in programs]
     if not excerpts and not only_quotes:
         excerpts = pastes.partial_modules(text)

@@ -56,11 +56,7 @@ PREFIXED_CODE = _prefixed(f"{_INSTRUCTION}|{_OPERATION}")
 STABLEHLO = re.compile(r"(?:stablehlo|mhlo|chlo|vhlo)\.[a-z]|func\.func \w*+ ?@\S++ \S*?tensor<")
 BARE_OPERATION = _bare(_OPERATION)
 PREFIXED_OPERATION = _prefixed(_OPERATION)
-PREFIXED_MLIR_MODULE = _prefixed(r"module @[\w.$-]++ (?:attributes|\{)")
+PREFIXED_MLIR_START = _prefixed(r"module @[\w.$-]++ (?:attributes|\{)|#loc\w*+ = loc\(")
 BARE_MLIR_MODULE = _bare(r'module (?:@|\{|attributes)|"builtin\.module"')
 BARE_MLIR_FUNCTION = _bare(r'func\.func |"func\.func"')
 BARE_MLIR_ALIAS = _bare(r"#\w++ = ")
-MLIR_LAST_LINE = re.compile(
-    rf"^{_INDENT}(?:#\w++ = .*\)|\}}(?: loc\(.*\)|\) .*-> \(\).*)?)", re.MULTILINE
-)
-MLIR_NAME = re.compile(r"module @([\w.$-]++)")

@@ -8,8 +8,6 @@ from typing import NamedTuple
 from hloscope.ingest import landmarks
 from hloscope.ingest.prefixes import blank, without_colours, without_log_lines, without_prefix
 
-_EXAMPLES = 200
-
 
 class Excerpt(NamedTuple):
     """Whole lines of a file, with spaces in the place of their prefixes."""
@@ -52,24 +50,6 @@ def partial_modules(text: str) -> list[Excerpt]:
     return [Excerpt("", *piece) for piece in _cut(text, starts)]
 
 
-def stablehlo_modules(text: str) -> list[Excerpt]:
-    """One for each `module`, or one for functions that have none around them."""
-    if not landmarks.STABLEHLO.search(text):
-        return []
-    text = without_colours(text)
-    if not landmarks.BARE_OPERATION.search(text):
-        text = without_prefix(text, _shortest_prefix(landmarks.PREFIXED_OPERATION, text))
-    text = landmarks.PREFIXED_MLIR_MODULE.sub(blank, text)
-    openers = list(landmarks.BARE_MLIR_MODULE.finditer(text))
-    openers = openers or list(islice(landmarks.BARE_MLIR_FUNCTION.finditer(text), 1))
-    starts = [_first_alias(text, opener.start()) for opener in openers]
-    excerpts = []
-    for opener, (piece, line) in zip(openers, _cut(text, starts), strict=True):
-        name = landmarks.MLIR_NAME.match(text, opener.end())
-        excerpts.append(Excerpt(name[1] if name else "main", _without_epilogue(piece), line))
-    return excerpts
-
-
 def _cut(text: str, starts: list[int]) -> Iterator[tuple[str, int]]:
     """The text from each start to the next, and the number of its first line."""
     line = 1 + text.count("\n", 0, starts[0]) if starts else 1
@@ -104,30 +84,8 @@ def _has_code(text: str) -> bool:
 def _undressed(text: str) -> str:
     """`text` without the prefix that its instructions have, unless some have none."""
     if not landmarks.BARE_INSTRUCTION.search(text):
-        text = without_prefix(text, _shortest_prefix(landmarks.PREFIXED_INSTRUCTION, text))
+        text = without_prefix(text, landmarks.PREFIXED_INSTRUCTION)
     return without_log_lines(text)
-
-
-def _shortest_prefix(pattern: re.Pattern[str], text: str) -> str:
-    """Longer ones hold more than the prefix, such as a comment that quotes an instruction."""
-    prefixes = (match[0].strip() for match in islice(pattern.finditer(text), _EXAMPLES))
-    # One that ends in a brace is the start of a computation written on one line.
-    return min((each for each in prefixes if not each.endswith("{")), key=len, default="")
-
-
-def _first_alias(text: str, start: int) -> int:
-    """MLIR defines locations in `#loc1 = ...` lines on both sides of a module."""
-    while start:
-        previous = text.rfind("\n", 0, start - 1) + 1
-        if not (landmarks.BARE_MLIR_ALIAS.match(text, previous) or text[previous:start].isspace()):
-            break
-        start = previous
-    return start
-
-
-def _without_epilogue(mlir: str) -> str:
-    ends = [match.end() for match in landmarks.MLIR_LAST_LINE.finditer(mlir)]
-    return mlir[: ends[-1]] if ends else mlir
 
 
 def _prefix_of(match: re.Match[str]) -> str:

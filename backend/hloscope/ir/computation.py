@@ -20,7 +20,7 @@ class Computation:
         self.attrs: dict[str, str] = {}  # any others after its closing brace, as written
         self.root_id = -1
         self._records: dict[int, Instruction] = {}
-        self._users: dict[int, dict[int, None]] = {}  # dicts as ordered sets
+        self._known_users: dict[int, dict[int, None]] | None = None  # dicts as ordered sets
         self._predecessors: dict[int, tuple[int, ...]] = {}
         self._successors: dict[int, tuple[int, ...]] = {}
 
@@ -32,6 +32,17 @@ class Computation:
 
     def __len__(self) -> int:
         return len(self._records)
+
+    @property
+    def _users(self) -> dict[int, dict[int, None]]:
+        """Until an edit, users stand in the order of the records, so parsing need not list them."""
+        if self._known_users is None:
+            users: dict[int, dict[int, None]] = {id: {} for id in self._records}
+            for id, each in self._records.items():
+                for operand in each.operands:
+                    users[operand][id] = None
+            self._known_users = users
+        return self._known_users
 
     @property
     def instructions(self) -> list[Instruction]:
@@ -78,7 +89,11 @@ class Computation:
 
     def put(self, instruction: Instruction) -> None:
         """Append `instruction`, or put it in the place of the record with its id."""
-        id, users = instruction.id, self._users
+        id = instruction.id
+        if self._known_users is None and id not in self._records:
+            self._records[id] = instruction
+            return
+        users = self._users
         old = self._records.get(id)
         self._records[id] = instruction
         if old is None:
@@ -93,9 +108,10 @@ class Computation:
 
     def remove(self, id: int) -> None:
         """Remove an instruction that has no users, along with its control edges."""
+        users = self._users
         for operand in self._records.pop(id).operands:
-            self._users[operand].pop(id, None)
-        del self._users[id]
+            users[operand].pop(id, None)
+        del users[id]
         for near, far in (
             (self._predecessors, self._successors),
             (self._successors, self._predecessors),
@@ -111,6 +127,7 @@ class Computation:
             self._successors[before] = (*self._successors.get(before, ()), after)
 
     def reorder(self, ids: Iterable[int]) -> None:
+        self._known_users = self._users  # their order does not follow
         self._records = {id: self._records[id] for id in ids}
 
     def clone(self) -> "Computation":
@@ -118,7 +135,7 @@ class Computation:
         twin.attrs = self.attrs.copy()
         twin.root_id = self.root_id
         twin._records = self._records.copy()
-        twin._users = {id: users.copy() for id, users in self._users.items()}
+        twin._known_users = {id: users.copy() for id, users in self._users.items()}
         twin._predecessors = self._predecessors.copy()
         twin._successors = self._successors.copy()
         return twin

@@ -31,6 +31,7 @@ _SLICE_DIM = re.compile(
     rf"\[{GAP}({INTEGER}){GAP}:{GAP}({INTEGER}){GAP}(?::{GAP}({INTEGER}){GAP})?+\]"
 )
 _ALIAS_KIND = re.compile(r"may-alias|must-alias")
+_PLAIN_ALIAS = re.compile(rf"\{{({INTEGER})\}}: \(({INTEGER}), \{{\}}, ({_ALIAS_KIND.pattern})\)")
 # No instruction or computation starts like this, so the value before it must go on.
 _CONTINUATION = re.compile(r"\{|<=|->|T\(")
 
@@ -142,6 +143,8 @@ def _dim_labels(scanner: Scanner) -> DimLabels:
 
 
 def _alias(scanner: Scanner) -> Alias:
+    if plain := scanner.take(_PLAIN_ALIAS):  # a model donates hundreds of arrays
+        return Alias((int(plain[1]),), int(plain[2]), (), plain[3])
     output = _integers(scanner)
     scanner.expect(":", "after the output's index")
     scanner.expect("(", "before (operand, {index})")

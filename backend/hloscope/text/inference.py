@@ -18,6 +18,7 @@ from hloscope.ir import (
 from hloscope.ops import ELEMENTWISE, OPS, ShapeError, infer_shape
 from hloscope.text.limits import MAX_INFERRED_TUPLE, MAX_NESTING, too_deep
 
+_NOTHING = tuple_shape(())
 _ELEMENT_BITS = re.compile(r"E\([0-9]+\)")
 
 # Elementwise ops whose result does not tell the type of every operand.
@@ -32,11 +33,15 @@ def has_typed_attributes(opcode: str) -> bool:
     return opcode in OPS and not OPS[opcode].is_opaque
 
 
+def callees_in(attrs: Attrs) -> tuple[str, ...]:
+    return Instruction(-1, "", "", _NOTHING, (), attrs).callees
+
+
 def inferred_shape(
     module: Module, opcode: str, operands: Sequence[Instruction], attrs: Attrs, span: Span
 ) -> Shape:
     hint = f"Write the shape before the opcode, as in `x = f32[2,3] {opcode}(...)`."
-    callees = Instruction(-1, "", opcode, tuple_shape(()), (), attrs).callees
+    callees = callees_in(attrs)
     if missing := [name for name in callees if name not in module.computations]:
         raise MalformedHlo(f"the computation `{missing[0]}` is not defined yet", span, hint)
     signatures = [module.computations[name].signature for name in callees]

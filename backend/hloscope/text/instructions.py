@@ -5,6 +5,7 @@ import re
 
 from hloscope.errors import MalformedHlo, Span
 from hloscope.ir import Attrs, Computation, Instruction, Module, Shape, tuple_shape
+from hloscope.text.asynchronous import ASYNC_OPCODES, ASYNC_STARTS
 from hloscope.text.attributes import CONTROL_PREDECESSORS, Reader, read_attributes
 from hloscope.text.inference import has_typed_attributes, inferred_shape
 from hloscope.text.legacy import LEGACY_OPCODES
@@ -20,7 +21,8 @@ _LEAF = re.compile(r"#([0-9]{1,9})")
 
 NO_ATTRS: Attrs = {}
 INLINE_OPCODES = ("parameter", "constant")  # an attribute stands in the place of their operands
-REWRITTEN_OPCODES = frozenset({*LEGACY_OPCODES, "recv-done"})
+_RENAMED = LEGACY_OPCODES | ASYNC_OPCODES
+REWRITTEN_OPCODES = frozenset({*_RENAMED, *ASYNC_STARTS, "recv-done"})
 
 
 class Body:
@@ -33,10 +35,15 @@ class Body:
         self.scanner = scanner
         self.computation = Computation(name)
         self.ids: dict[str, int] = {}
-        self.callers: list[Instruction] = []
+        self.calls: list[tuple[Span, tuple[str, ...]]] = []  # where, and of which computations
         self.unnamed: list[Instruction] = []
+        self.sugared: list[int] = []  # ids of the `foo-start`s to spell out
         self._readers = readers
         self._leaves: dict[tuple[int, int], Instruction] = {}
+
+    @property
+    def callees(self) -> list[str]:
+        return [name for _, names in self.calls for name in names]
 
     def read_instruction(self) -> None:
         """`ROOT? name = shape? opcode(operands), key=value, ...`"""
@@ -74,8 +81,8 @@ class Body:
         id = self.module.fresh_id()
         instruction = Instruction(id, name, opcode, shape, operands, attrs, metadata, span)
         self.computation.put(instruction)
-        if instruction.callees:
-            self.callers.append(instruction)
+        if callees := instruction.callees:
+            self.calls.append((span, callees))
         if not name:
             self.unnamed.append(instruction)
         return instruction
@@ -88,7 +95,7 @@ class Body:
         closer = _BODY_END.search(self.scanner.text, at)
         end = closer.start() if closer else len(self.scanner.text)
         if later := definition.search(self.scanner.text, at, end):
-            line = self.scanner.span(later.start()).line
+            line = self.scanner.line_at(later.start())
             hint = f"Operands come before their users: move line {line} up."
         else:
             hint = suggestion(name, list(self.ids))
@@ -102,7 +109,7 @@ class Body:
         scanner = self.scanner
         match = scanner.require(_OPCODE, "an opcode and its operands, such as add(x, y)")
         span = scanner.span(match.start(), len(match[1]))
-        opcode, attrs = LEGACY_OPCODES.get(match[1], (match[1], NO_ATTRS))
+        opcode, attrs = _RENAMED.get(match[1], (match[1], NO_ATTRS))
         operands: list[Instruction] = []
         if opcode in INLINE_OPCODES:
             attrs = self._read_inline_attribute(opcode, shape, span)
@@ -123,6 +130,11 @@ class Body:
             shape = tuple_shape([sent[0], sent[2]])  # XLA ignores what is written
         ids = tuple([operand.id for operand in operands])
         instruction = self.add(name, opcode, shape, ids, attrs, span, metadata)
+        if opcode in ASYNC_STARTS:
+            if len(shape.elements) < 2:
+                hint = "Write its shape as ((operands), result, context)."
+                raise MalformedHlo(f"{opcode} cannot give {shape}", span, hint)
+            self.sugared.append(instruction.id)
         for predecessor in before:
             self.computation.add_control_edge(predecessor.id, instruction.id)
         return instruction

@@ -13,18 +13,18 @@ from sys import intern
 from typing import Any, Generic, TypeVar
 
 from hloscope.errors import Span
-from hloscope.ir import Attrs, Instruction, Shape, tuple_shape
-from hloscope.ir.attributes import CALLEE_ATTRIBUTES
+from hloscope.ir import Attrs, Instruction, Shape
 from hloscope.text.attributes import (
     CONTROL_PREDECESSORS,
     INSTRUCTION_READERS,
     read_attributes,
     reader_for,
 )
+from hloscope.text.inference import callees_in
 from hloscope.text.instructions import INLINE_OPCODES, NO_ATTRS, REWRITTEN_OPCODES, Body, agrees
-from hloscope.text.literals import read_literal
+from hloscope.text.literals import plain_literal, read_literal
 from hloscope.text.scanner import NAME, Scanner, read_whole
-from hloscope.text.shapes import read_shape
+from hloscope.text.shapes import plain_array, read_shape, split_list
 
 # `[^x]*` with a single x scans several times faster than any other class, and so is preferred even
 # where it lets through too much: the pieces are checked when they are first read.
@@ -34,150 +34,150 @@ _LINE = re.compile(
     # One or two plain operands, as most ops have, or else all that is in the parentheses.
     rf"\((?:%?+({NAME})(?:, %?+({NAME}))?+|([^)]*+(?:\)(?:[}}(A-Z]| %)[^)]*+)*+))\)"
     r"(.*+)(?=\n\s*+(?:[%}]|[A-Za-z_][^ ]*+ ))"  # attributes, if the next line adds none
+    r"|"  # or nothing, so that a search never leaves the line that it starts on
 )
 _OPCODE = re.compile(NAME)
 _NAME = re.compile(rf"%?({NAME})")
 _NUMBER = re.compile(r"[0-9]{1,18}")
 _METADATA = re.compile(r'(?:[a-z_]++=(?:"[^"]*+(?<!\\)"|[0-9]++) ?+)*+(?=\})')
-_INDEX_COMMENT = re.compile(r"/\*index=[0-9]++\*/")
 _NEXT_ATTRIBUTE = re.compile(r", (?=[a-z][a-z_-]*+=)")
-_CALLEES = frozenset(CALLEE_ATTRIBUTES)
 _LONGEST_SHARED_CONSTANT = 200
 
-Key = TypeVar("Key")
 Value = TypeVar("Value")
 
 
-class _Memo(dict[Key, Value], Generic[Key, Value]):
-    """A function's results, found by indexing: faster than `functools.cache`, and short-lived."""
+class _Memo(dict[str, Value], Generic[Value]):
+    """What `read` makes of each piece of text. One that it gives None for is a KeyError."""
 
-    def __init__(self, compute: Callable[[Key], Value]) -> None:
-        self._compute = compute
+    def __init__(self, read: Callable[[str], Value | None]) -> None:
+        self._read = read
 
-    def __missing__(self, key: Key) -> Value:
-        value = self[key] = self._compute(key)
+    def __missing__(self, text: str) -> Value:
+        if (value := self._read(text)) is None:
+            raise KeyError(text)
+        self[text] = value
         return value
 
 
 # Plain tuples, which unpack faster than named ones.
-_Head = tuple[Shape, str, int, "_Memo[str, Attrs | None] | None"]
+_Head = tuple[Shape, str, int, "_Memo[Attrs] | None"]
 """Shape, opcode, the opcode's length and, for a parameter or constant, its attributes by text."""
-_Tail = tuple[Attrs, str, bool]
-"""Attributes, metadata and whether the attributes name a computation."""
+_Tail = tuple[Attrs, str, tuple[str, ...]]
+"""Attributes, metadata and the computations that the attributes name."""
 
 
 class LineReader:
-    """Holds the pieces that one module has shown so far, and None for those that are not plain."""
+    """Holds the pieces that one module has shown so far."""
 
     def __init__(self) -> None:
-        self.shapes = _Memo(self._read_shape)
+        self._shapes = _Memo(_read_shape)
         self._heads = _Memo(self._read_head)
         self._tails = _Memo(self._read_tail)
         self._lists = _Memo(self._read_list)
         self._attributes = _Memo(_read_attribute)
 
-    def read(self, body: Body) -> None:
-        """Read instructions for as long as they are plain."""
+    def read(self, body: Body) -> bool:
+        """Read instructions for as long as they are plain, and tell whether `}` closed them."""
         scanner, computation, ids = body.scanner, body.computation, body.ids
         text, id = scanner.text, body.module.next_id
         pos = text.rfind("\n", scanner.last_end, scanner.pos)
         if pos < 0:
-            return
-        line = scanner.span(scanner.pos).line
-        heads, tails, find, put = self._heads, self._tails, ids.get, computation.put
-        cut = _LINE.match
+            return scanner.accept("}")
+        line = scanner.line_at(scanner.pos)
+        heads, tails, put = self._heads, self._tails, computation.put
         new = tuple.__new__  # several times faster than a named tuple's own constructor
-        while match := cut(text, pos):
+        operands: tuple[int, ...]
+        for match in _LINE.finditer(text, pos):
             root, name, head_text, first, second, inside, tail_text = match.groups()
-            head, tail = heads[head_text], tails[tail_text]
-            if head is None or tail is None or name in ids or (root and computation.root_id >= 0):
+            if not name or name in ids or (root and computation.root_id >= 0):
                 break
-            shape, opcode, length, inlines = head
-            attrs, metadata, calls = tail
-            operands: tuple[int | None, ...] = ()
-            if inlines is not None:
-                if first or (inline := inlines[inside]) is None:
-                    break
-                attrs = {**attrs, **inline} if attrs else inline
-            else:
-                if first:
-                    operands = (find(first), find(second)) if second else (find(first),)
-                elif inside:
-                    operands = self._operands(body, inside)
-                if None in operands:
-                    break
+            try:
+                shape, opcode, length, inlines = heads[head_text]
+                attrs, metadata, callees = tails[tail_text]
+                if inlines is not None:
+                    operands = ()
+                    if first:  # a word, such as `true`, passed for an operand
+                        inside = text[match.end(3) + 1 : match.start(7) - 1]
+                    attrs = {**attrs, **inlines[inside]} if attrs else inlines[inside]
+                elif second:
+                    operands = (ids[first], ids[second])
+                else:
+                    operands = (ids[first],) if first else self._operands(body, inside)
+            except KeyError:
+                break
             span = new(Span, (line, match.end(3) - length - pos, length))
-            fields = (id, name, opcode, shape, operands, attrs, metadata, span)
-            put(instruction := new(Instruction, fields))
+            put(new(Instruction, (id, name, opcode, shape, operands, attrs, metadata, span)))
             ids[name] = id
             if root:
                 computation.root_id = id
-            if calls:
-                body.callers.append(instruction)
+            if callees:
+                body.calls.append((span, callees))
             id += 1
             line += 1
             pos = match.end()
-        if id > body.module.next_id:
-            body.module.next_id = id
-            scanner.jump(pos + 1, line)
+        if id == body.module.next_id:
+            return scanner.accept("}")
+        body.module.next_id = id
+        is_closed = text.startswith("\n}", pos)
+        scanner.jump(pos + 1, line, pos + 2 if is_closed else pos)
+        return is_closed or scanner.accept("}")
 
-    def _operands(self, body: Body, inside: str) -> tuple[int | None, ...]:
-        """Any number, with or without their shapes. None stands for one that is not plain."""
+    def _operands(self, body: Body, inside: str) -> tuple[int, ...]:
+        """Any number, with or without their shapes."""
+        if "[" not in inside:
+            names = split_list(inside) if inside else ()
+            return tuple([body.ids[name.removeprefix("%")] for name in names])
         found = []
-        for piece in [inside] if inside[0] == "(" else _split(inside):
+        for piece in [inside] if inside[0] == "(" else split_list(inside):
             shape_text, _, name = piece.rpartition(" ")
-            id = body.ids.get(name.removeprefix("%"))
-            if shape_text and id is not None:
-                shape, actual = self.shapes[shape_text], body.computation[id].shape
-                if shape is not actual and not (shape and agrees(shape, actual)):
-                    id = None
-            found.append(id)
+            found.append(id := body.ids[name.removeprefix("%")])
+            if shape_text and not agrees(self._shapes[shape_text], body.computation[id].shape):
+                raise KeyError(piece)
         return tuple(found)
-
-    def _read_shape(self, text: str) -> Shape | None:
-        if "\n" in text:
-            return None
-        if text.rfind("(") == 0 and text[-1] == ")" and len(text) > 2:
-            elements = [self.shapes[each] for each in _split(text[1:-1])]
-            if None not in elements:
-                return tuple_shape(filter(None, elements))
-        return read_whole(read_shape, text)
 
     def _read_head(self, text: str) -> _Head | None:
         shape_text, _, opcode = text.rpartition(" ")
-        shape = self.shapes[shape_text]
-        if shape is None or opcode in REWRITTEN_OPCODES or not _OPCODE.fullmatch(opcode):
+        shape = self._shapes[shape_text]
+        if opcode in REWRITTEN_OPCODES or not _OPCODE.fullmatch(opcode):
             return None
         inlines = _Memo(partial(_read_inline, opcode, shape)) if opcode in INLINE_OPCODES else None
         return shape, intern(opcode), len(opcode), inlines
 
     def _read_tail(self, text: str) -> _Tail | None:
-        """Metadata differs from line to line, so it is cut out to let the rest repeat."""
+        """Metadata and reducers differ from line to line: they are cut out, so the rest repeats."""
         before, marker, after = text.rstrip().partition(", metadata={")
-        first = self._lists[before]
-        if first is None or not marker:
-            return first
-        match = _METADATA.match(after)
-        if match is None:
-            return None
-        if after := after[match.end() + 1 :]:
-            first = self._lists[before + after]
-        return first and (first[0], match[0], first[2])
+        rest, applies, reducer = before.rpartition(", to_apply=")
+        name = applies and _NAME.fullmatch(reducer)
+        attrs, metadata, callees = self._lists[rest if name else before]
+        if name:
+            if callees:
+                return None
+            attrs, callees = {**attrs, "to_apply": name[1]}, (name[1],)
+        if marker:
+            if (match := _METADATA.match(after)) is None:
+                return None
+            metadata = match[0]
+            if after := after[match.end() + 1 :]:
+                attrs, _, callees = self._lists[before + after]
+        return attrs, metadata, callees
 
     def _read_list(self, text: str) -> _Tail | None:
         if not text:
-            return NO_ATTRS, "", False
+            return NO_ATTRS, "", ()
         nothing, *pieces = _NEXT_ATTRIBUTE.split(text)
-        attrs = dict(filter(None, map(self._attributes.__getitem__, pieces)))
+        try:
+            attrs = dict(map(self._attributes.__getitem__, pieces))
+        except KeyError:
+            attrs = {}
         if nothing or len(attrs) < len(pieces):  # a comma inside a value, or a key given twice
             attrs = read_whole(partial(read_attributes, readers=INSTRUCTION_READERS), text) or {}
         if not attrs or CONTROL_PREDECESSORS in attrs or "metadata" in attrs:
             return None
-        return attrs, "", not _CALLEES.isdisjoint(attrs)
+        return attrs, "", callees_in(attrs)
 
 
-def _split(text: str) -> list[str]:
-    return (_INDEX_COMMENT.sub("", text) if "/" in text else text).split(", ")
+def _read_shape(text: str) -> Shape | None:
+    return None if "\n" in text else plain_array(text) or read_whole(read_shape, text)
 
 
 def _read_attribute(text: str) -> tuple[str, Any] | None:
@@ -195,6 +195,8 @@ def _read_attribute(text: str) -> tuple[str, Any] | None:
 def _read_inline(opcode: str, shape: Shape, text: str) -> Attrs | None:
     if opcode == "parameter":
         return {"number": int(text)} if _NUMBER.fullmatch(text) else None
+    if literal := plain_literal(text, shape):
+        return {"value": literal}
     if len(text) > _LONGEST_SHARED_CONSTANT or shape.nbytes > 16 * len(text) or "\n" in text:
         return None
     literal = read_whole(partial(read_literal, shape=shape), text)

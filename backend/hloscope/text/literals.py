@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable
 
 import numpy as np
 
@@ -34,6 +35,14 @@ _COMMENT = re.compile(COMMENT)
 _PUNCTUATION = re.compile(r"[\s,]++")
 _MAX_RANK = 32  # what every version of NumPy can hold
 
+_PLAIN_LIST = r"(\{{)?+({0}(?:, {0})*+)(?(1)\}})"
+_PLAIN_INTEGERS = re.compile(_PLAIN_LIST.format("-?[0-9]{1,9}+"))
+_PLAIN_FLOATS = re.compile(_PLAIN_LIST.format(r"(?!-0(?!\.))-?[0-9]{1,9}+(?:\.[0-9]++)?+"))
+_PLAIN: dict[DType, tuple[Callable[[str], float], re.Pattern[str]]] = {
+    **dict.fromkeys((DType.S32, DType.S64), (int, _PLAIN_INTEGERS)),
+    **dict.fromkeys((DType.F32, DType.F64), (float, _PLAIN_FLOATS)),
+}
+
 # TensorFlow 1.x repeated the shape before the data.
 _OLD_ARRAY_SHAPE = r"[a-z]\w*+\[[0-9,]*+\](?:\{[0-9,]*+\})?+"
 _OLD_SHAPE = re.compile(rf"{_OLD_ARRAY_SHAPE}|\((?:{_OLD_ARRAY_SHAPE}(?:, )?+)++\)")
@@ -44,6 +53,21 @@ def read_literal(scanner: Scanner, shape: Shape) -> Literal:
     _read_leaves(scanner, shape, arrays)
     known = tuple([array for array in arrays if array is not None])
     return Literal(known if len(known) == len(arrays) else None)
+
+
+def plain_literal(text: str, shape: Shape) -> Literal | None:
+    """A shortcut for most constants: a scalar or a vector, of ordinary numbers and a wide type."""
+    if shape.dtype not in _PLAIN:
+        return None
+    convert, pattern = _PLAIN[shape.dtype]
+    if not (match := pattern.fullmatch(text)):
+        return None
+    texts = match[2].split(", ")
+    if shape.dims != ((len(texts),) if match[1] else ()):
+        return None
+    array = np.array([*map(convert, texts)] if match[1] else convert(text), shape.dtype.numpy)
+    array.setflags(write=False)
+    return Literal((array,))
 
 
 def _read_leaves(scanner: Scanner, shape: Shape, arrays: list[Array | None]) -> None:

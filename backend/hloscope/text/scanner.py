@@ -65,10 +65,10 @@ class Scanner:
         elif gap := _GAP.match(self.text, end):
             self.pos = gap.end()
 
-    def jump(self, line_start: int, line: int) -> None:
-        """Move on to the first token from a line on, for a caller that has counted the lines."""
+    def jump(self, line_start: int, line: int, end: int) -> None:
+        """`advance` to a place on a later line, for a caller that has counted the lines."""
         self._line, self._counted, self._line_start = line, line_start, line_start
-        self.advance(line_start - 1)
+        self.advance(end)
 
     def sees(self, token: str) -> bool:
         return self.text.startswith(token, self.pos)
@@ -147,6 +147,9 @@ class Scanner:
             self._depth -= levels
 
     def span(self, at: int, length: int = 1) -> Span:
+        return Span(self.line_at(at), at - self._line_start + 1, length)
+
+    def line_at(self, at: int) -> int:
         """Lines are counted from the last call, so calls in text order take linear time."""
         text, counted = self.text, self._counted
         if at < self._line_start:
@@ -156,7 +159,7 @@ class Scanner:
             self._line += breaks
             self._line_start = text.rfind("\n", counted, at) + 1
         self._counted = at
-        return Span(self._line, at - self._line_start + 1, length)
+        return self._line
 
     def error(self, message: str, at: int, hint: str = "") -> MalformedHlo:
         """An error that underlines the token at `at`."""

@@ -13,18 +13,20 @@ SHAPE_START = re.compile(rf"\(|b\(|[A-Za-z]\w*+{GAP}\[")
 _PLAIN_ARRAY = re.compile(
     rf"[a-z][a-z0-9]*+\[[0-9,]*+\](?:\{{[0-9:][^{{}}\n]*+\}}|(?!{GAP}\{{{GAP}[0-9:]))"
 )
+_FLAT_TUPLE = re.compile(r"\(([^()\n]++)\)")
+_INDEX_COMMENT = re.compile(r"/\*index=[0-9]++\*/")
 _LAYOUT_START = re.compile(rf"\{{{GAP}[0-9:]")
 _DTYPES = {str(dtype): dtype for dtype in DType if dtype not in (DType.TUPLE, DType.BUFFER)}
 _MAX_EXTENT = 2**63 - 1
 
 
 def read_shape(scanner: Scanner) -> Shape:
-    if (plain := scanner.peek(_PLAIN_ARRAY)) and (shape := _plain_array(plain[0])):
+    if (plain := scanner.peek(_PLAIN_ARRAY)) and (shape := plain_array(plain[0])):
         scanner.advance(plain.end())
         return shape
     if scanner.sees("("):
         with scanner.nesting("tuples"):
-            return tuple_shape(scanner.items("()", read_shape))
+            return tuple_shape(_read_elements(scanner))
     if scanner.accept("b("):
         array = _read_array(scanner)
         scanner.expect(")", "after the buffer's shape")
@@ -35,15 +37,29 @@ def read_shape(scanner: Scanner) -> Shape:
 def read_signature(scanner: Scanner) -> Signature:
     """The header's `{(f32[2]{0}, ...)->f32[]}`."""
     scanner.expect("{", "before the parameters' shapes")
-    parameters = scanner.items("()", read_shape)
+    parameters = _read_elements(scanner)
     scanner.expect("->", "before the result's shape")
     result = read_shape(scanner)
     scanner.expect("}", "after the result's shape")
     return Signature(parameters, result)
 
 
+def split_list(text: str) -> list[str]:
+    """The entries of a list without nesting, spaced as XLA prints it."""
+    return (_INDEX_COMMENT.sub("", text) if "/" in text else text).split(", ")
+
+
+def _read_elements(scanner: Scanner) -> tuple[Shape, ...]:
+    if flat := scanner.peek(_FLAT_TUPLE):
+        elements = list(map(plain_array, split_list(flat[1])))
+        if all(elements):
+            scanner.advance(flat.end())
+            return tuple(filter(None, elements))
+    return scanner.items("()", read_shape)
+
+
 @lru_cache(maxsize=1 << 14)
-def _plain_array(text: str) -> Shape | None:
+def plain_array(text: str) -> Shape | None:
     return read_whole(_read_array, text)
 
 
