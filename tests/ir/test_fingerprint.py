@@ -54,6 +54,7 @@ def test_ignores(old, new):
         ("dimensions={0}", "dimensions={1}"),
         ('backend_config="a"', 'backend_config="b"'),
         ("add(", "multiply("),
+        ("}\nENTRY", '}, backend_config="c"\nENTRY'),
         ("to_apply=sum", "to_apply=sum, control-predecessors={table}"),
         ("original", "original, is_scheduled=true"),
         ("original", "original, entry_computation_layout={(f32[2,2]{0,1})->f32[2]{0}}"),

@@ -34,7 +34,7 @@ def graph_fingerprint(module: Module) -> str:
             attrs = canonical_attrs(each, callees)
             hashes[each.id] = digest(each.opcode, each.shape, operands, before, attrs)
         root = hashes[computation.root_id]
-        callees[computation.name] = digest(sorted(hashes.values()), root, computation.thread)
+        callees[computation.name] = digest(sorted(hashes.values()), root, _own(computation))
     return digest(_header(module), callees[module.entry_name])
 
 
@@ -71,7 +71,11 @@ def _hash_computation(computation: Computation, callees: Mapping[str, str]) -> s
         )
         for each in computation.instructions
     ]
-    return digest(rows, position[computation.root_id], computation.thread)
+    return digest(rows, position[computation.root_id], _own(computation))
+
+
+def _own(computation: Computation) -> object:
+    return computation.thread, sorted(computation.attrs.items())
 
 
 def _canonical(key: str, value: Any, callees: Mapping[str, str]) -> object:
