@@ -7,6 +7,7 @@ from hloscope.ir import Computation, Instruction
 from hloscope.ir.fingerprint import canonical_attrs, computation_fingerprints
 from hloscope.passes import editing
 from hloscope.passes.context import Context
+from hloscope.passes.layout.pins import is_pin
 from hloscope.passes.rewriter import Rewriter
 
 # Not maximum and minimum, whose choice between the two zeros follows the order of the operands.
@@ -44,8 +45,8 @@ def _key(each: Instruction, hashes: Mapping[str, str]) -> Hashable:
     shape, operands = each.shape, each.operands
     if each.opcode in _COMMUTATIVE:
         operands = tuple(sorted(operands))
-    # Layouts are still to be chosen, and only a bitcast or a custom call gives them a meaning.
-    by_layout = shape.is_tuple or each.opcode in ("bitcast", "custom-call")
+    # Layouts are still to be chosen, and only these ops give them a meaning.
+    by_layout = shape.is_tuple or each.opcode in ("bitcast", "custom-call") or is_pin(each)
     result = shape if by_layout else (shape.dtype, shape.dims, shape.dynamic)
     if each.opcode == "constant":
         return result, each.attrs["value"]  # two elided constants are never equal

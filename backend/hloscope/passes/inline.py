@@ -10,16 +10,17 @@ from hloscope.ir.attributes import CALLEE_ATTRIBUTES
 from hloscope.passes import editing
 from hloscope.passes.bitcasts import lift_bitcasts
 from hloscope.passes.context import Context
+from hloscope.passes.layout.pins import pin_layouts
 from hloscope.passes.rewriter import Rewriter
 
 MAX_INSTRUCTIONS = 2_000_000
 """Of the flattened module. A few nested calls can multiply a small one past any memory."""
 
-_CALLS = frozenset({"call", "fusion"})
 _STARTS = frozenset({"async-start", "call-start", "fusion-start"})
-_UPDATES = frozenset({"async-update", "call-update", "fusion-update"})
 _DONES = frozenset({"async-done", "call-done", "fusion-done"})
-_FLATTENED = _CALLS | _STARTS | CONTROL_FLOW
+_WAITS = _DONES | {"async-update", "call-update", "fusion-update"}
+_CALLS = _STARTS | {"call", "fusion"}
+_FLATTENED = _CALLS | CONTROL_FLOW
 _OP_NAME = re.compile(r'\bop_name="((?:[^"\\]++|\\.)++)"')
 
 
@@ -32,6 +33,7 @@ def run(rewriter: Rewriter, context: Context) -> None:
         rewriter.record("bind_entry_layouts", "the layouts of the entry's parameters and root bind")
     for computation in reachable:
         lift_bitcasts(rewriter, computation)
+        pin_layouts(rewriter, computation)
         _split_tuple_constants(rewriter, computation)
 
     # A reducer may have many callers, but a loop's or a branch's buffers are its caller's.
@@ -73,48 +75,45 @@ def _require_bounded_size(module: Module, callees_first: list[Computation]) -> N
 
 def _inline_all(rewriter: Rewriter, computation: Computation) -> None:
     """Outermost calls first, so that each instruction is copied only to where it ends up."""
-    pending = [each for each in computation.instructions if each.opcode in _CALLS | _DONES]
-    for stale in pending:
-        if stale.id not in computation:
-            continue
-        call = start = computation[stale.id]
-        if call.opcode in _DONES:
-            start = computation[call.operands[0]]
-            while start.opcode in _UPDATES:
-                start = computation[start.operands[0]]
-            if start.opcode not in _STARTS:
-                continue
-        added = _inline(rewriter, computation, call, start)
-        pending += [each for each in added if each.opcode in _CALLS | _DONES]
+    pending = [each.id for each in computation.instructions if each.opcode in _CALLS]
+    for id in pending:
+        added = _inline(rewriter, computation, computation[id])
+        pending += [each.id for each in added if each.opcode in _CALLS]
+    if any(each.opcode in _WAITS for each in computation.instructions):
+        for each in computation.post_order():
+            if each.opcode in _WAITS and each.id in computation:
+                _stop_waiting(rewriter, computation, computation[each.id])
 
 
-def _inline(
-    rewriter: Rewriter,
-    computation: Computation,
-    call: Instruction,
-    start: Instruction,
-) -> list[Instruction]:
-    """`start` holds the arguments and `call` gives the result; they differ in an async call."""
-    callee = rewriter.module.computations[start.callees[0]]
-    parameters = [parameter.id for parameter in callee.parameters]
-    given = dict(zip(parameters, computation.operands(start), strict=True))
-    twins = editing.copy_into(rewriter, computation, callee, given, partial(_in_scope_of, start))
-    root = twins[callee.root_id]
+def _inline(rewriter: Rewriter, computation: Computation, call: Instruction) -> list[Instruction]:
+    callee, operands = rewriter.module.computations[call.callees[0]], computation.operands(call)
+    given = dict(zip((each.id for each in callee.parameters), operands, strict=True))
+    twins = editing.copy_into(rewriter, computation, callee, given, partial(_in_scope_of, call))
+    result = twins[callee.root_id]
     added = [twin for id, twin in twins.items() if id not in given]
     # In a scheduled module, edges around a fusion guard the buffers of an earlier compilation.
     if not (call.opcode == "fusion" and rewriter.module.attrs.get("is_scheduled")):
-        heir = None if callee.root_id in given else root
+        heir = None if callee.root_id in given else result
         editing.move_control_edges(rewriter, computation, call, heir)
-    rewriter.replace_uses(computation, call, root)
-    wrapper = call
-    while wrapper.id != computation.root_id and not computation.user_count(wrapper):
-        rewriter.remove(computation, wrapper)
-        if wrapper.id == start.id:
-            break
-        wrapper = computation[wrapper.operands[0]]
+    if call.opcode in _STARTS:  # it finishes at once, and needs no context
+        build = editing.builder(rewriter, computation, call)
+        context = map(build.zeros, call.shape.elements[2:])
+        result = build.pack(build.pack(*operands), result, *context)
+    rewriter.replace_uses(computation, call, result)
+    rewriter.remove(computation, call)
     why = f"{call} is replaced by the {len(added)} instruction(s) of {callee.name}"
     rewriter.record("inline", why, call)
     return added
+
+
+def _stop_waiting(rewriter: Rewriter, computation: Computation, each: Instruction) -> None:
+    (started,) = computation.operands(each)
+    if started.opcode.endswith(("-start", "-update")):
+        return  # an op that stays asynchronous
+    result = editing.element(rewriter, computation, started, (1,) if each.opcode in _DONES else ())
+    editing.move_control_edges(rewriter, computation, each, None)
+    editing.replace(rewriter, computation, each, result)
+    rewriter.record("inline", f"{each} has nothing to wait for", each)
 
 
 def _in_scope_of(call: Instruction, each: Instruction) -> Instruction:

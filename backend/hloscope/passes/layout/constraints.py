@@ -11,6 +11,7 @@ from hloscope.ops import ELEMENTWISE
 from hloscope.passes.copies import describe_leaf
 from hloscope.passes.layout.graph import Demand, Node
 from hloscope.passes.layout.orders import Order, long_axes, reshape_groups
+from hloscope.passes.layout.pins import is_pin
 from hloscope.passes.layout.problem import Problem, Rule
 from hloscope.passes.layout.relations import (
     MatrixOperand,
@@ -84,6 +85,12 @@ def _conditional(problem: Problem, each: Instruction) -> "Tree[Node]":
 
 @_rule("copy")
 def _copy(problem: Problem, each: Instruction) -> "Tree[Node]":
+    if is_pin(each):
+        why = f"the program constrains {each} to {each.shape}"
+        demand = Demand("custom-call", why, each.id)
+        pinned = problem.node(each, each.shape.dims).pin(each.shape.layout, demand)
+        problem.use(each, 0, pinned)
+        return pinned
     result = problem.fresh(each)
     for index, node in leaves(result):
         problem.use(each, 0, node, index=index, is_soft=True)

@@ -5,8 +5,7 @@ at a narrow place; pushing each clash some way up and down the graph then finds 
 """
 
 import heapq
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import count
 from typing import NamedTuple
 
@@ -34,13 +33,12 @@ class Solver:
         for use in self.uses:
             use.source.uses.append(use)
             use.target.uses.append(use)
-        self._sharers: Counter[CopyKey] = Counter()
+        self._sharers: dict[CopyKey, int] = {}
         self.reach = 0  # how many uses one search may look at, so that all of them stay linear
 
     def solve(self) -> None:
         self._propagate()
-        for use in self.uses:
-            self._charge(use)
+        self._charge(self.uses)
         for _ in range(_ROUNDS):
             if not self._improve():
                 break
@@ -142,36 +140,48 @@ class Solver:
             if saving > best and not (move_entry and any(use.clashes for use in clash)):
                 best, best_length = saving, len(old)
             for other in node.uses:
-                if other.clashes:
-                    entry = other, other.source is node, other.source.order
-                    heapq.heappush(queue, (-other.weight, next(turn), *entry))
+                if other.wanted != (operand := other.source.order):
+                    onward = other.source is node
+                    heapq.heappush(queue, (-other.weight, next(turn), other, onward, operand))
         orders = [(node, node.order) for node in list(old)[:best_length]]
+        touched = dict.fromkeys(use for node in old for use in node.uses)
+        self._refund(touched)
         for node, order in old.items():
-            self._set(node, order)
+            node.order = order
+        self._charge(touched)
         return Move(best, orders)
 
     def _set(self, node: Node, order: Order) -> int:
         """Change an order, and give the change in cost."""
-        change = -sum(map(self._refund, node.uses))
+        refund = self._refund(node.uses)
         node.order = order
-        return change + sum(map(self._charge, node.uses))
+        return self._charge(node.uses) - refund
 
-    def _charge(self, use: Use) -> int:
-        use.wanted = use.want()
-        return self._count(use, 1)
+    # These two take most of the pass's time, so they spell out `Use.want` and `Use.clashes`.
 
-    def _refund(self, use: Use) -> int:
-        return self._count(use, -1)
+    def _charge(self, uses: Iterable[Use]) -> int:
+        cost = 0
+        for use in uses:
+            order = use.source.order
+            use.wanted = use.relation.want(use.target.order, order)
+            if use.wanted != order:
+                cost += self._count(use, 1)
+        return cost
+
+    def _refund(self, uses: Iterable[Use]) -> int:
+        cost = 0
+        for use in uses:
+            if use.wanted != use.source.order:
+                cost += self._count(use, -1)
+        return cost
 
     def _count(self, use: Use, step: int) -> int:
         """The weight of the copy, if this use is the first or the last to need it."""
-        if not use.clashes:
-            return 0
         if use.is_soft:
             return use.weight
         key = _copy_key(use)
-        self._sharers[key] += step
-        return use.weight if self._sharers[key] == (step > 0) else 0
+        sharers = self._sharers[key] = self._sharers.get(key, 0) + step
+        return use.weight if sharers == (step > 0) else 0
 
 
 def _copy_key(use: Use) -> CopyKey:

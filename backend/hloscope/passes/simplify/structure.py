@@ -5,6 +5,7 @@ import numpy as np
 from hloscope.ir import Instruction
 from hloscope.ops import ELEMENTWISE
 from hloscope.passes import editing
+from hloscope.passes.layout.pins import is_pin
 from hloscope.passes.simplify.rules import Outcome, Replace, Site, known, rule
 
 
@@ -36,6 +37,8 @@ def tuple_of_elements(each: Instruction, site: Site) -> Outcome:
 
 @rule("copy")
 def remove_copy(each: Instruction, site: Site) -> Outcome:
+    if is_pin(each):
+        return None
     why = f"{each} changes no value; later passes add the copies that layouts and buffers need"
     return Replace(site.operands[0], why)
 
