@@ -34,7 +34,8 @@ from support.memory_machine import run_in_buffers
 from support.passes import BY_NAME, assert_same_bits
 
 CASES = Path(__file__).parent / "cases"
-EXACT = {"inline", "simplify", "cse", "dce", "layout-assignment", "copy-insertion", "schedule"}
+EXACT = {"inline", "simplify", "cse", "dce", "refill"}
+EXACT |= {"layout-assignment", "copy-insertion", "schedule"}
 EDGE_VALUES = [0.0, -0.0, np.inf, -np.inf, np.nan, 1e-40, 3e38]
 
 

@@ -31,6 +31,10 @@ class _Claim(NamedTuple):
     value: Value
 
 
+_Refusals = dict[int, dict[Tie, Reason]]
+"""By a writer's id, the updates that it may not make in place."""
+
+
 class RegionCopies:
     """First the updates in place, then the results, then where the results are computed."""
 
@@ -73,6 +77,10 @@ class RegionCopies:
             if value.size and (caller is None or self._defines(caller, index))
         ]
 
+    def _reanalyse(self) -> None:
+        self.aliasing.update(self.computation)
+        self._analyse()
+
     def _defines(self, caller: Instruction, index: ShapeIndex) -> bool:
         """Whether this region computes an array of its result, and does not just hand it on."""
         gives_result = self.region.is_body or self.region.is_branch
@@ -81,30 +89,12 @@ class RegionCopies:
     # Updates in place
 
     def _protect_updates(self) -> None:
-        claims = [
-            _Claim(each, tie, self.aliasing.at(each.operands[tie.operand], tie.operand_index))
-            for each in self.computation.instructions
-            if each.opcode not in ALIASES
-            for tie in self.chains.ties(each)
-        ]
-        claims = [claim for claim in claims if claim.value.size]
-        rivals: dict[Value, list[_Claim]] = {}
-        for claim in claims:
-            rivals.setdefault(claim.value, []).append(claim)
-        refusals: dict[int, dict[Tie, Reason]] = {claim.writer.id: {} for claim in claims}
-        wishes: list[tuple[_Claim, Wish]] = []
-        for claim in claims:
-            if reason := self._objection(claim, rivals[claim.value]):
-                refusals[claim.writer.id][claim.tie] = reason
-            else:
-                wishes.append((claim, self._wish(claim.writer, claim.value)))
-        refuse_cycles(self.computation, [wish for _, wish in wishes])
-        for claim, wish in wishes:
-            if wish.blocker is None:
-                self._grant(wish, claim.value, claim.tie.output)
-                self.previous[self.aliasing.at(claim.writer.id, claim.tie.output)] = claim.value
-            else:
-                refusals[claim.writer.id][claim.tie] = self._read_later(claim, wish.blocker)
+        claims, refusals, granted = self._judge()
+        if self._evacuate(claims, refusals):
+            claims, refusals, granted = self._judge()
+        for claim, wish in granted:
+            self._grant(wish, claim.value, claim.tie.output)
+            self.previous[self.aliasing.at(claim.writer.id, claim.tie.output)] = claim.value
 
         tied: list[tuple[Value, int]] = []
         for id, reasons in refusals.items():
@@ -116,14 +106,89 @@ class RegionCopies:
                 copies = self._copy(writer, position, {t.operand_index: reasons[t] for t in ties})
                 tied += [(self.aliasing.at(id, t.output), copies[t.operand_index].id) for t in ties]
         if tied:
-            self.aliasing.update(self.computation)
-            self._analyse()
+            self._reanalyse()
             self.previous.update((value, self.aliasing.at(copy)) for value, copy in tied)
         for claim in claims:
             if claim.writer.opcode == "while":
                 body, index = claim.writer.attrs["body"], claim.tie.output
                 state = self.aliasing.at(self.aliasing.parameter(body), index)
                 self.all_homes.setdefault(body, {})[index] = state
+
+    def _judge(self) -> tuple[list[_Claim], _Refusals, list[tuple[_Claim, Wish]]]:
+        """All claims, those that cannot stand, and the others with what they must wait for."""
+        claims = [
+            _Claim(each, tie, self.aliasing.at(each.operands[tie.operand], tie.operand_index))
+            for each in self.computation.instructions
+            if each.opcode not in ALIASES
+            for tie in self.chains.ties(each)
+        ]
+        claims = [claim for claim in claims if claim.value.size]
+        rivals: dict[Value, list[_Claim]] = {}
+        for claim in claims:
+            rivals.setdefault(claim.value, []).append(claim)
+        refusals: _Refusals = {claim.writer.id: {} for claim in claims}
+        wishes: list[tuple[_Claim, Wish]] = []
+        for claim in claims:
+            if reason := self._objection(claim, rivals[claim.value]):
+                refusals[claim.writer.id][claim.tie] = reason
+            else:
+                wishes.append((claim, self._wish(claim.writer, claim.value)))
+        refuse_cycles(self.computation, [wish for _, wish in wishes])
+        for claim, wish in wishes:
+            if wish.blocker is not None:
+                refusals[claim.writer.id][claim.tie] = self._read_later(claim, wish.blocker)
+        return claims, refusals, [(claim, wish) for claim, wish in wishes if wish.blocker is None]
+
+    def _evacuate(self, claims: list[_Claim], refusals: _Refusals) -> bool:
+        """Where an update must end up in its old place, copy for all others and not for it.
+
+        An update of a copy would have to be copied back.
+        """
+        computation = self.computation
+        results: dict[Value, list[tuple[int, ShapeIndex]]] = {}
+        for index, value in self.aliasing.values(computation.root_id):
+            results.setdefault(value, []).append((0, index))
+        edits: dict[tuple[int | None, int], dict[ShapeIndex, Instruction]] = {}
+        for writer, tie, value in self._homebound(claims):
+            if tie not in refusals[writer.id] or writer.opcode == "conditional":
+                continue
+            others = [
+                (id, position, index)
+                for id, places in [*self.reads[value].items(), (None, results.get(value, []))]
+                for position, index in places
+                if (id, position, index) != (writer.id, tie.operand, tie.operand_index)
+            ]
+            source = computation[value.instruction]
+            seen_as = {self._operand(id, position).shape.at(at) for id, position, at in others}
+            if seen_as == {source.shape.at(value.shape_index)}:  # no bitcast is in between
+                x = editing.element(self.rewriter, computation, source, value.shape_index)
+                copy = self.rewriter.add(computation, "copy", x.shape, [x], like=writer)
+                self._record(copy, x, refusals[writer.id][tie])
+                for id, position, index in others:
+                    edits.setdefault((id, position), {})[index] = copy
+        for (id, position), copies in edits.items():
+            user = None if id is None else computation[id]
+            editing.replace_elements(self.rewriter, computation, user, position, copies)
+            why = (
+                f"{user or 'the result'} takes the old value from {editing.listed(copies.values())}"
+            )
+            self.rewriter.record("use_copy", why, *copies.values())
+        if edits:
+            self._reanalyse()
+        return bool(edits)
+
+    def _homebound(self, claims: list[_Claim]) -> list[_Claim]:
+        """Those on a chain of updates that starts in the very place where its result must lie."""
+        making = {self.aliasing.at(claim.writer.id, claim.tie.output): claim for claim in claims}
+        found: list[_Claim] = []
+        for index, value in self.results:
+            chain = []
+            while index in self.homes and value in making:
+                chain.append(making.pop(value))
+                value = chain[-1].value
+            if value == self.homes.get(index):
+                found += chain
+        return found
 
     def _objection(self, claim: _Claim, rivals: list[_Claim]) -> Reason | None:
         """What rules a claim out in any order. Of all claims on one value, the last may stand."""
@@ -179,8 +244,7 @@ class RegionCopies:
                 reasons[index] = Reason("duplicate_result", why, "Return it only once.")
         if reasons:
             self._copy(None, 0, reasons)
-            self.aliasing.update(self.computation)
-            self._analyse()
+            self._reanalyse()
 
     def _place_results(self) -> None:
         """Have each result computed right in its home, once the old contents are done with."""
@@ -276,18 +340,26 @@ class RegionCopies:
     ) -> dict[ShapeIndex, Instruction]:
         """Copy arrays within an operand of `user` or, with None, within the root."""
         rewriter, computation = self.rewriter, self.computation
-        whole = computation[computation[user.id].operands[position]] if user else computation.root
+        whole = self._operand(user and user.id, position)
         copies = {}
         for count, (index, reason) in enumerate(reasons.items(), 1):
             x = editing.element(rewriter, computation, whole, index)
             copy = copies[index] = rewriter.add(computation, "copy", x.shape, [x], like=user or x)
             if count == len(reasons):
                 editing.replace_elements(rewriter, computation, user, position, copies)
-            record = CopyRecord(
-                copy.id, copy.name, "aliasing", computation.name, copy.shape, self.trips, *reason
-            )
-            rewriter.record(reason.rule, reason.why, x, details=record)
+            self._record(copy, x, reason)
         return copies
+
+    def _operand(self, user_id: int | None, position: int) -> Instruction:
+        computation = self.computation
+        if user_id is None:
+            return computation.root
+        return computation[computation[user_id].operands[position]]
+
+    def _record(self, copy: Instruction, source: Instruction, reason: Reason) -> None:
+        where = self.computation.name
+        record = CopyRecord(copy.id, copy.name, "aliasing", where, copy.shape, self.trips, *reason)
+        self.rewriter.record(reason.rule, reason.why, source, details=record)
 
     # Words
 
