@@ -103,3 +103,10 @@ def test_an_update_of_given_state_stays_in_place():
         ROOT both = tuple(new, sums)
     """
     assert [each.rule for each in refusals(text)] == ["in_place"]
+
+
+def test_a_result_of_hundreds_of_arrays():
+    lines = [f"v{n + 1} = s32[3] add(v{n}, v0)" for n in range(300)]
+    results = ", ".join(f"v{n}" for n in range(300, 0, -1))
+    text = "\n".join(["v0 = s32[3] parameter(0)", *lines, f"ROOT all = tuple({results})"])
+    assert len(check_everywhere(module_of(text))) <= 8

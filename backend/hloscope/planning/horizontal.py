@@ -6,7 +6,7 @@ from hloscope.hardware import Hardware
 from hloscope.planning.cost import Planned, timed
 from hloscope.planning.loops import plan_loop
 from hloscope.planning.plans import HorizontalPlan, LoopPlan
-from hloscope.planning.region import Region, Unplannable
+from hloscope.planning.region import Region
 
 # A kernel is small while its launch is at least this share of its time.
 _LAUNCH_SHARE = 0.2
@@ -22,9 +22,6 @@ def plan_horizontal(region: Region, hardware: Hardware) -> Planned:
     sizes = dict.fromkeys(root.shape.size for root in region.roots)
     parts, costs = [], []
     for size in sizes:
-        if not 0 < size <= hardware.launch_seconds / _LAUNCH_SHARE * hardware.bandwidth / 8:
-            first, second, *_ = sizes
-            raise Unplannable(f"it would have results of {first:,} and of {second:,} elements")
         numbers = tuple(n for n, root in enumerate(region.roots) if root.shape.size == size)
         part = replace(region, roots=tuple(region.roots[n] for n in numbers))
         plan, cost = plan_loop(part, part.walk_results(), hardware)

@@ -12,7 +12,9 @@ from hloscope.planning.transposes import plan_transpose
 NOTHING_TO_DO = Planned(LoopPlan(blocks=0, rows=0, columns=0, span=1), Cost(0, 0, 0, 0.0))
 
 
-def plan_region(region: Region, hardware: Hardware, tiles: Tiles) -> Planned:
+def plan_region(
+    region: Region, hardware: Hardware, tiles: Tiles, side_by_side: bool = True
+) -> Planned:
     """The plan and cost of `region` as one kernel. Raises Unplannable where there is none."""
     if not any(root.shape.size for root in region.roots):
         return NOTHING_TO_DO
@@ -23,8 +25,11 @@ def plan_region(region: Region, hardware: Hardware, tiles: Tiles) -> Planned:
         return plan_update(region, op, hardware)
     if planned := plan_reduction(region, hardware):
         return planned
-    if len({root.shape.size for root in region.roots}) > 1:
+    first, *others = dict.fromkeys(root.shape.size for root in region.roots)
+    if others and side_by_side:
         return plan_horizontal(region, hardware)
+    if others:
+        raise Unplannable(f"it would have results of {first:,} and of {others[0]:,} elements")
     walk = region.walk_results()
     planned = plan_transpose(region, walk, hardware, tiles.padded) if tiles.used else None
     return planned or plan_loop(region, walk, hardware)

@@ -57,6 +57,7 @@ class Group:
     members: dict[int, None]
     outputs: tuple[int, ...]
     position: tuple[int, ...]  # sorts after that of every group it reads
+    line: int  # the same for a group and for what it grows into
     is_kernel: bool = True  # or else one instruction that stays as it is
     is_sealed: bool = False  # it has control edges, and merges with nothing
     inputs: dict[int, None] = field(default_factory=dict)
@@ -116,16 +117,16 @@ class Graph:
     def consumers(self, group: Group) -> list[Group]:
         return list(dict.fromkeys([each for id in group.outputs for each in self.readers[id]]))
 
-    def plan(self, group: Group) -> Planned:
+    def plan(self, group: Group, side_by_side: bool = False) -> Planned:
         """Raises Unplannable. The ids in the plan may be those of another group like this one."""
         if group.planned is None:
-            structure = self._structure(group)
+            structure = self._structure(group), side_by_side
             if structure not in self._plans:
                 roots = tuple(self.computation[id] for id in group.outputs)
                 region = Region(self.accesses, group.members, roots)
                 try:
                     self._plans[structure] = plan_region(
-                        region, self.context.hardware, self.context.tiles
+                        region, self.context.hardware, self.context.tiles, side_by_side
                     )
                 except Unplannable as why:
                     self._plans[structure] = str(why)

@@ -12,6 +12,8 @@ from hloscope.planning.loops import in_place_op
 from hloscope.planning.plans import HorizontalPlan, LoopPlan, UpdatePlan
 from hloscope.planning.region import Region, Unplannable
 
+_WIDE = 256  # operands
+
 
 def expose_results(rewriter: Rewriter, computation: Computation) -> None:
     """Give each result of a variadic op one get-tuple-element, and the op no other user."""
@@ -43,6 +45,7 @@ def outline(graph: Graph, rewriter: Rewriter, computation: Computation) -> None:
     outliner = _Outliner(graph, rewriter, computation)
     for group in reversed(graph.groups()):
         outliner.add(group)
+    outliner.connect_wide_readers()
 
 
 class _Outliner:
@@ -50,6 +53,19 @@ class _Outliner:
         self.graph, self.rewriter, self.computation = graph, rewriter, computation
         self._instructions: dict[Group, Instruction] = {}
         self._holders = Counter(id for group in graph.groups() for id in group.members)
+        # Rewriting a tuple of thousands once for each of them would be quadratic.
+        self._postponed: dict[int, dict[int, int]] = {}
+        self._still_read: list[Instruction] = []
+
+    def connect_wide_readers(self) -> None:
+        readers = [self.computation[id] for id in self._postponed]
+        for reader in readers:
+            operands = tuple(self._postponed[reader.id].get(id, id) for id in reader.operands)
+            self.rewriter.put(self.computation, reader._replace(operands=operands))
+        for member in self._still_read:
+            self.rewriter.remove(self.computation, member)
+        if readers:
+            self.rewriter.record("connect_kernels", "it reads the new kernels' results", *readers)
 
     def add(self, group: Group) -> None:
         if not group.is_kernel:
@@ -79,13 +95,18 @@ class _Outliner:
         for number, root in enumerate(roots):
             result = element(rewriter, computation, fusion, (number,) * (len(roots) > 1))
             readers = [self._instructions[reader] for reader in graph.readers[root.id]]
-            rewriter.replace_uses(computation, root, result, readers)
+            narrow = [each for each in readers if len(each.operands) <= _WIDE]
+            rewriter.replace_uses(computation, root, result, narrow)
+            for wide in [each for each in readers if len(each.operands) > _WIDE]:
+                self._postponed.setdefault(wide.id, {})[root.id] = result.id
             if computation.root_id == root.id:
                 rewriter.set_root(computation, result)
         for member in members if group.is_sealed else ():
             self._inherit_control_edges(computation[member.id], fusion, group)
         for member in reversed(members):
-            if not self._holders[member.id]:
+            if not self._holders[member.id] and computation.user_count(member):
+                self._still_read.append(member)
+            elif not self._holders[member.id]:
                 rewriter.remove(computation, member)
         why = f"{len(members)} instruction{'s' * (len(members) > 1)} in one {plan.emitter} kernel"
         rewriter.record("make_kernel", f"{why}: {plan.describe()}", *reversed(members))

@@ -7,6 +7,7 @@ front. So most moves are planned once, and those between kernels that change fir
 import heapq
 import math
 from collections import deque
+from collections.abc import Hashable
 from itertools import count
 from typing import NamedTuple
 
@@ -17,10 +18,12 @@ from hloscope.passes.fusion.verdicts import FusionVerdict, duration
 from hloscope.passes.rewriter import Rewriter
 from hloscope.planning.cost import Cost
 from hloscope.planning.horizontal import is_small
-from hloscope.planning.plans import HorizontalPlan
 from hloscope.planning.region import Unplannable
 
 _SIBLINGS = 3  # of the other readers of an array, how many of the nearest are tried
+_NEAR_ENOUGH = 0.8  # of the best bound in the queue: a move that saves as much need not wait
+# A move between large kernels that has lost is not planned again until they have grown this much.
+_LARGE, _REGROWN = 48, 1.25
 _LEAST_SHARED = 256  # bytes
 
 _NEVER_FUSED = {
@@ -53,9 +56,10 @@ class Fuser:
         self._hardware, self._options = graph.context.hardware, graph.context.options
         self._queue: list[tuple[float, int, Move]] = []
         self._queued: set[Move] = set()
+        self._lost: dict[tuple[int, ...], int] = {}
         self._tickets = count()
         self._side_by_side = False
-        self._unions: dict[tuple[Group, Group, tuple[int, ...]], Group | tuple[str, str]] = {}
+        self._unions: dict[Hashable, Group | tuple[str, str]] = {}
 
     def run(self) -> None:
         for group in self.graph.groups():
@@ -65,9 +69,15 @@ class Fuser:
             self._queued.remove(move)
             if not move.first.alive or (move.second and not move.second.alive):
                 continue
+            groups = [move.first, move.second] if move.second else [move.first]
+            lines, size = tuple(each.line for each in groups), sum(len(g.members) for g in groups)
+            if _LARGE < size < _REGROWN * self._lost.get(lines, 0) and not self._is_forced(move):
+                continue
             outcome = self._try(move)
             saving = -math.inf if outcome.refusal else self._saving(move, outcome)
-            if saving > 0 and self._queue and saving < -self._queue[0][0]:
+            if saving <= 0:
+                self._lost[lines] = size
+            if saving > 0 and self._queue and saving < _NEAR_ENOUGH * -self._queue[0][0]:
                 self._push(move, saving)
             elif saving > 0 and self._apply(move, outcome):
                 for group in outcome.new:
@@ -80,14 +90,12 @@ class Fuser:
         graph, recent = self.graph, deque[Group](maxlen=_SIBLINGS)
         self._side_by_side = True
         for group in graph.groups():
-            if not (
-                group.alive and group.can_merge and is_small(graph.plan(group), self._hardware)
-            ):
+            if not (group.alive and group.can_merge and self._is_small(group)):
                 continue
             for other in reversed(recent):
                 move = Move(*sorted((other, group), key=lambda each: each.position))
                 if other.alive and not (outcome := self._try(move)).refusal:
-                    small = is_small(graph.plan(outcome.new[0]), self._hardware)
+                    small = self._is_small(outcome.new[0])
                     if small and self._saving(move, outcome) > 0 and self._apply(move, outcome):
                         group = outcome.new[0]
                         recent.remove(other)
@@ -166,20 +174,21 @@ class Fuser:
     def _union(
         self, first: Group, second: Group, outputs: tuple[int, ...]
     ) -> Group | tuple[str, str]:
-        key = first, second, outputs
+        # Any small kernels can run side by side. That waits, lest it get in the way of better.
+        side_by_side = self._side_by_side and self._is_small(first) and self._is_small(second)
+        key = first, second, outputs, side_by_side
         if key not in self._unions:
             members = second.members | first.members
             inputs = {id: None for id in second.inputs | first.inputs if id not in members}
-            merged = Group(members, outputs, second.position, inputs=inputs)
-            self._unions[key] = self._objection(merged) or merged
-        found = self._unions[key]
-        # Any small kernels can run side by side. That waits, lest it get in the way of better.
-        side_by_side = isinstance(found, Group) and isinstance(
-            self.graph.plan(found).plan, HorizontalPlan
-        )
-        return ("later", "") if side_by_side and not self._side_by_side else found
+            line = max(second, first, key=lambda each: len(each.members)).line
+            merged = Group(members, outputs, second.position, line, inputs=inputs)
+            self._unions[key] = self._objection(merged, side_by_side) or merged
+        return self._unions[key]
 
-    def _objection(self, merged: Group) -> tuple[str, str] | None:
+    def _is_small(self, group: Group) -> bool:
+        return is_small(self.graph.plan(group), self._hardware)
+
+    def _objection(self, merged: Group, side_by_side: bool) -> tuple[str, str] | None:
         if len(merged.members) > MAX_MEMBERS:
             return "budget", f"one kernel would hold more than {MAX_MEMBERS} instructions"
         if len(merged.inputs) + len(merged.outputs) > MAX_BUFFERS:
@@ -197,7 +206,7 @@ class Fuser:
                 if names.issuperset(pair):
                     return "forbidden", f"you have forbidden fusing {pair[0]} with {pair[1]}"
         try:
-            self.graph.plan(merged)
+            self.graph.plan(merged, side_by_side)
         except Unplannable as why:
             return "no_emitter", f"no kernel can do both: {why}"
         return None
@@ -321,7 +330,10 @@ class Fuser:
         times = f"one kernel would take {duration(after)}, and the two take {duration(before)}"
         if after < before:
             return because(
-                "not_tried", f"{times}, but nearer kernels were tried instead", before, after
+                "not_tried",
+                f"{times}, but the search, to stay quick, left this pair out",
+                before,
+                after,
             )
         costs = [self.graph.plan(group).cost for group in (first, second, *outcome.new)]
         return because("slower", f"{times}. {_cause(*costs)}", before, after)

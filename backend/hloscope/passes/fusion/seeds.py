@@ -94,7 +94,9 @@ def seed(graph: Graph, rewriter: Rewriter, turned_on: bool) -> None:
             results.sort(key=lambda result: result.attrs["index"])
             outputs = tuple(result.id for result in results) or (op.id,)
             is_kernel = fusible and op.opcode not in _ALIASES
-            group = Group(dict.fromkeys(outputs), outputs, (graph.rank[op.id],), is_kernel, sealed)
+            group = Group(
+                dict.fromkeys(outputs), outputs, (graph.rank[op.id],), op.id, is_kernel, sealed
+            )
             if is_kernel:
                 seeds[group] = _Seed(graph, group, op)
             else:
