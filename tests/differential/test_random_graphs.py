@@ -58,6 +58,6 @@ def test_expansion_keeps_results(kind):
 @pytest.mark.parametrize("seed", range(20 + LONG))
 @pytest.mark.parametrize("device", ["cpu", "simulator"])
 def test_device_matches_reference(device, seed):
-    module, inputs = random_graph(2 * seed + (device == "cpu"))
+    module, inputs = random_graph(2 * seed + (device == "cpu"), scale=1 if seed % 5 else 12)
     actual = hloscope.compile(module, device=device).run(inputs)
     assert_agree(module, actual, hloscope.evaluate(module, inputs))

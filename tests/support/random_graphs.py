@@ -30,32 +30,8 @@ from hloscope.text import parse
 
 COMMON = ["f32", "f32", "f32", "s32", "bf16", "f16"]
 RARE = "pred s4 s8 s16 s64 u4 u8 u16 u32 u64 f8e4m3fn f8e5m2 f64 c64 c128".split()
-EXTENTS = [
-    1,
-    1,
-    2,
-    2,
-    3,
-    3,
-    4,
-    5,
-    7,
-    8,
-    12,
-    16,
-    17,
-    31,
-    32,
-    33,
-    48,
-    64,
-    65,
-    96,
-    130,
-    257,
-    1025,
-    4100,
-]
+EXTENTS = [1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 12, 16, 17, 31, 32, 33, 48, 64, 65, 96]
+EXTENTS += [130, 257, 512, 1025, 4100, 17_001, 65_536, 300_007]
 MOST_ELEMENTS = 30_000
 
 EXACT = "negate abs add subtract multiply maximum minimum not and or xor".split()
@@ -66,14 +42,17 @@ EXACT_ON_INTEGERS = (
 ROUNDED = "exponential tanh sine cosine logistic erf cbrt exponential-minus-one".split()
 
 
-def random_graph(seed, *, steps=None, bitcasts=True):
-    """A module and inputs for it. `steps` names the methods of `Graph` to draw from."""
+def random_graph(seed, *, steps=None, scale=1):
+    """A module and inputs for it. `steps` are the methods of `Graph` to draw from.
+
+    Arrays hold up to about `scale` times MOST_ELEMENTS.
+    """
     rng = random.Random(seed)
-    steps = steps or [step for step in STEPS if bitcasts or step != "bitcast"]
+    steps = steps or STEPS
     graphs = []
 
     def body(b):
-        graph = Graph(b, rng)
+        graph = Graph(b, rng, scale)
         graphs.append(graph)
         for _ in range(rng.randint(1, 12) if len(steps) > 1 else 1):
             getattr(graph, rng.choice(steps))()
@@ -84,13 +63,13 @@ def random_graph(seed, *, steps=None, bitcasts=True):
 
 
 class Graph:
-    def __init__(self, b, rng):
+    def __init__(self, b, rng, scale):
         def add(opcode, shape, operands, attrs):
             if shape.is_array and opcode != "get-tuple-element" and rng.random() < 0.4:
                 shape = shape.with_layout(Layout(tuple(self.shuffled(range(shape.rank)))))
             return b._add(opcode, shape, operands, attrs)
 
-        self.b, self.rng = Builder(add, b._define), rng
+        self.b, self.rng, self.scale = Builder(add, b._define), rng, scale
         self.pool, self.outputs, self.inputs = [], [], []
         self.data = np.random.default_rng(rng.getrandbits(32))
 
@@ -111,7 +90,10 @@ class Graph:
         rank = self.rng.choice([0, 1, 1, 2, 2, 2, 3, 3, 3, 4, 5]) if rank is None else rank
         dims = []
         for _ in range(rank):
-            dims.append(self.rng.choice([n for n in EXTENTS if n * math.prod(dims) <= most] or [1]))
+            fitting = [n for n in EXTENTS if n * math.prod(dims) <= most * self.scale] or [1]
+            dims.append(
+                self.rng.choice(fitting[-8:] if self.rng.random() > 1 / self.scale else fitting)
+            )
         if dims and self.rng.random() < 0.02:
             dims[0] = 0
         return tuple(self.shuffled(dims))
@@ -138,7 +120,9 @@ class Graph:
         found = [
             x
             for x in self.pool
-            if allowed(x.shape.dtype) and x.shape.rank >= least_rank and x.shape.size <= most
+            if allowed(x.shape.dtype)
+            and x.shape.rank >= least_rank
+            and x.shape.size <= most * self.scale
             if empty or x.shape.size
         ]
         if found and self.rng.random() < 0.9:
@@ -448,7 +432,7 @@ class Graph:
         self.keep_all(self.b.op("reduce-window", *arrays, *inits, window=window, to_apply=reducer))
 
     def running_total(self):
-        arrays = self.group(self.pick(least_rank=1, most=5000, empty=False))
+        arrays = self.group(self.pick(least_rank=1, most=20_000, empty=False))
         dims, (reducer, inits) = arrays[0].shape.dims, self.reducer(arrays, narrow_sums=False)
         window, axis = [WindowDim(1)] * len(dims), self.rng.randrange(len(dims))
         window[axis] = WindowDim(dims[axis], **{self.rng.choice(["low", "high"]): dims[axis] - 1})

@@ -63,12 +63,7 @@ class Builder:
         row = OPS.get(opcode)
         # Callees given by name alone leave nothing to check against.
         if shape is None or (row and row.callee_count == len(callees)):
-            shapes = [operand.shape for operand in operands]
-            signatures = [callee.signature for callee in callees]
-            try:
-                inferred = OPS[opcode](shapes, attrs, shape, signatures).checked_shape()
-            except ShapeError as error:
-                raise BadGraph(f"{opcode} of {shapes} {error.message}") from error
+            inferred = _checked(opcode, operands, attrs, shape, callees)
             shape = inferred if shape is None else shape
         return self._add(opcode, shape, operands, attrs)
 
@@ -152,6 +147,15 @@ class Builder:
 
     def compare(self, x: Operand, direction: str, y: Operand, **attrs: Any) -> Instruction:
         return self.elementwise("compare", x, y, direction=direction, **attrs)
+
+    def index_is(
+        self, like: Instruction, axis: int, direction: str, at: Instruction
+    ) -> Instruction:
+        """Compare each position of `like` along `axis` with the scalar `at`."""
+        dims = like.shape.dims
+        return self.compare(
+            self.iota(at.shape.dtype, dims, axis), direction, self.broadcast(at, dims)
+        )
 
     def select(self, condition: Instruction, on_true: Operand, on_false: Operand) -> Instruction:
         return self.op("select", condition, *self._arrays((on_true, on_false)))
@@ -296,8 +300,22 @@ class Builder:
             lhs, rhs = map(tuple, sides)
             if lhs or role == "contracting":
                 attrs |= {f"lhs_{role}_dims": lhs, f"rhs_{role}_dims": rhs}
-        shape = OPS["dot"]([x.shape, y.shape], attrs).checked_shape()
+        shape = _checked("dot", [x, y], attrs)
         return self.op("dot", x, y, shape=shape.with_dtype(dtype or shape.dtype), **attrs)
+
+
+def _checked(
+    opcode: str,
+    operands: Sequence[Instruction],
+    attrs: Attrs,
+    written: Shape | None = None,
+    callees: Sequence[Callee] = (),
+) -> Shape:
+    shapes, signatures = [x.shape for x in operands], [each.signature for each in callees]
+    try:
+        return OPS[opcode](shapes, attrs, written, signatures).checked_shape()
+    except ShapeError as error:
+        raise BadGraph(f"{opcode} of {shapes} {error.message}") from error
 
 
 def direct_builder(module: Module, computation: Computation) -> Builder:

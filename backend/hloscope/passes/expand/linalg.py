@@ -2,7 +2,7 @@
 
 import math
 
-from hloscope.ir import DType, Instruction
+from hloscope.ir import Instruction
 from hloscope.ops.builder import Builder
 from hloscope.ops.linalg import Cholesky, TriangularSolve
 from hloscope.ops.numerics import working_type
@@ -19,11 +19,6 @@ def _matrices(b: Builder, x: Instruction, transposed: bool) -> Instruction:
 def _restored(b: Builder, x: Instruction, transposed: bool, site: Site) -> Instruction:
     shape = site.instruction.shape
     return b.convert(b.reshape(b.move_axis(x, 1, 2) if transposed else x, shape.dims), shape.dtype)
-
-
-def _columns(b: Builder, row: Instruction, direction: str, at: Instruction) -> Instruction:
-    dims = row.shape.dims
-    return b.compare(b.iota(DType.S32, dims, 2), direction, b.broadcast(at, dims))
 
 
 def _spread(b: Builder, entry: Instruction, like: Instruction) -> Instruction:
@@ -47,7 +42,7 @@ def expand_cholesky(b: Builder, site: Site) -> Expansion:
         above = b.conjugate(b.move_axis(b.read_at(upper, 2, i), 1, 2))
         row = _minus_product(b, b.read_at(a, 1, i), above, upper)
         diagonal = b.convert(b.op("sqrt", b.op("real", b.read_at(row, 2, i))), row.shape.dtype)
-        row = b.select(_columns(b, row, "GE", i), b.divide(row, _spread(b, diagonal, row)), 0)
+        row = b.select(b.index_is(row, 2, "GE", i), b.divide(row, _spread(b, diagonal, row)), 0)
         return [a, b.write_at(upper, 1, i, row)]
 
     a = _matrices(b, site.operands[0], lower)
@@ -71,7 +66,7 @@ def expand_triangular_solve(b: Builder, site: Site) -> Expansion:
         a, sides, x = state
         i = count if forward else b.subtract(size - 1, count)
         coefficients = b.read_at(a, 1, i)
-        known = b.select(_columns(b, coefficients, "LT" if forward else "GT", i), coefficients, 0)
+        known = b.select(b.index_is(coefficients, 2, "LT" if forward else "GT", i), coefficients, 0)
         row = _minus_product(b, b.read_at(sides, 1, i), known, x)
         if not solve.unit_diagonal:
             row = b.divide(row, _spread(b, b.read_at(coefficients, 2, i), row))

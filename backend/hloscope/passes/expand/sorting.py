@@ -16,13 +16,16 @@ def _counts_along(x: Instruction, axis: int) -> bool:
 
 @rule("sort")
 def sort_by_packed_keys(b: Builder, site: Site) -> Expansion | None:
+    """Unstable sorts too: one array sorts faster than several, and ties fall as the reference's."""
     sort, comparator = site.op(Sort), site.callee()
-    if not (sort.is_stable and site.operands[0].shape.size) or irregularity(comparator):
+    if not site.operands[0].shape.size or irregularity(comparator):
         return None
     if not (order := keys.keyed_order(comparator)):
         return None
     (axis,), dtype = sort.dimensions, order.key.shape.dtype
     is_own_key = len(site.operands) == 1 and order.key.opcode == "parameter"
+    if is_own_key and not sort.is_stable:
+        return None
     if is_own_key and (dtype.is_integer or order.is_total):
         callee = Callee(comparator.name, comparator.signature)
         new = b.op("sort", *site.operands, dimensions=(axis,), to_apply=callee)

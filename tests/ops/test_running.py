@@ -1,0 +1,126 @@
+"""What stands around a run: the support check, the inputs and the comparison of results."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import hloscope
+from hloscope.analysis import agreement
+from hloscope.analysis.inputs import (
+    INPUT_KINDS,
+    check_inputs,
+    fill_elided_constants,
+    load_inputs,
+    make_inputs,
+    save_arrays,
+)
+from hloscope.analysis.support import obstacles
+from support.devices import module_of
+
+MIXED = "a = bf16[2,3] parameter(0)  b = (s4[5], c64[], pred[2]) parameter(1)"
+
+
+@pytest.mark.parametrize(
+    ("lines", "reason"),
+    [
+        ('y = f32[4] custom-call(x), custom_call_target="mine"', '"mine"'),
+        ("y = f32[8] all-gather(x), dimensions={0}, replica_groups=[1,2]<=[2]", "several devices"),
+        ("y = f32[<=4] parameter(1)", "dynamic shape"),
+        ("t = token[] after-all()  y = (f32[4], token[]) infeed(t)", "host"),
+        ("y = f32[40] constant({...})", "--xla_dump_large_constants"),
+        ("y = f32[4] dynamic-reshape(x)", "does not know this op"),
+        ("z = s4[8]{0:E(4)} parameter(1)  y = s8[4] bitcast(z)", "packed"),
+    ],
+)
+def test_obstacles_are_named_before_running(lines, reason):
+    module = module_of(f"x = f32[4] parameter(0)  {lines}")
+    (obstacle,) = obstacles(module)
+    assert obstacle.instruction.name == "y"
+    with pytest.raises(hloscope.UnsupportedHlo, match=reason) as caught:
+        hloscope.evaluate(module, [])
+    assert caught.value.span == obstacle.instruction.span
+
+
+def test_rng_may_not_repeat_itself():
+    draw = "draw { a = f32[] parameter(0)  ROOT r = f32[] rng(a, a), distribution=rng_normal }"
+    once = "x = f32[] parameter(0)  y = f32[] call(x), to_apply=draw"
+    assert not obstacles(module_of(once, draw))
+    (obstacle,) = obstacles(module_of(once + "  z = f32[] call(y), to_apply=draw", draw))
+    assert "rng-bit-generator" in obstacle.reason
+
+
+def test_elided_constants_are_filled_on_request_only():
+    module = module_of("y = f32[40] constant({...})")
+    assert hloscope.evaluate(fill_elided_constants(module), [])[0].std() > 0
+    assert obstacles(module)
+
+
+@pytest.mark.parametrize("kind", INPUT_KINDS)
+def test_inputs_fit_and_survive_a_file(kind, tmp_path):
+    module = module_of(MIXED)
+    inputs = check_inputs(module, make_inputs(module, kind))
+    save_arrays(tmp_path / "in.npz", inputs)
+    for others in (load_inputs(module, [tmp_path / "in.npz"]), make_inputs(module, kind)):
+        assert [(x.dtype, x.tolist()) for x in others] == [(x.dtype, x.tolist()) for x in inputs]
+
+
+def test_files_match_by_name_or_by_order(tmp_path):
+    module = module_of("a = s32[] parameter(0)  b = s32[] parameter(1)")
+    np.savez(tmp_path / "named.npz", b=np.int32(2), a=np.int32(1))
+    np.save(tmp_path / "one.npy", np.int32(7))
+    assert load_inputs(module, [tmp_path / "named.npz"]) == [1, 2]
+    assert load_inputs(module, [tmp_path / "one.npy"] * 2) == [7, 7]
+
+
+def test_bad_inputs_are_explained(tmp_path):
+    module = module_of("a = f32[2] parameter(0)")
+    with pytest.raises(hloscope.InputError, match=r"input 0 \(a\) must be f32\[2\].*astype"):
+        check_inputs(module, [np.zeros(2)])
+    with pytest.raises(hloscope.InputError, match="takes 1 array"):
+        check_inputs(module, [])
+    np.save(tmp_path / "objects.npy", np.array([{}, {}]))
+    with pytest.raises(hloscope.InputError, match="cannot be read"):
+        load_inputs(module, [tmp_path / "objects.npy"])
+
+
+@pytest.mark.parametrize("rows", [3, 500])
+def test_random_indices_cover_the_valid_range(rows):
+    module = module_of(f"""
+        table = f32[{rows},2] parameter(0)  ids = s32[50,100] parameter(1)  flat = s32[5000] reshape(ids)
+        y = f32[5000,2] gather(table, flat), offset_dims={{1}}, collapsed_slice_dims={{0}},
+            start_index_map={{0}}, index_vector_dim=1, slice_sizes={{1,2}}""")
+    _, ids = make_inputs(module)
+    assert (ids.min(), ids.max()) == (0, rows - 1)
+
+
+def test_model_inputs_keep_results_finite_and_moderate():
+    module = module_of("""
+        x = f32[64,900] parameter(0)  w = f32[900,64] parameter(1)  variance = f32[64] parameter(2)
+        h = f32[64,64] dot(x, w), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+        wide = f32[64,64] broadcast(variance), dimensions={1}
+        scale = f32[64,64] rsqrt(wide)
+        y = f32[64,64] multiply(h, scale)""")
+    assert 0.3 < hloscope.evaluate(module, make_inputs(module, "model"))[0].std() < 1
+    assert np.isnan(hloscope.evaluate(module, make_inputs(module))[0]).any()
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected", "dtype", "agrees", "error"),
+    [
+        ([1, 2.0001], [1, 2], np.float64, True, 1e-4),
+        ([1, 2.1], [1, 2], np.float64, False, 0.1),
+        ([np.nan, np.inf], [np.nan, np.inf], ml_dtypes.bfloat16, True, 0),
+        ([1, np.nan], [1, 2], np.float32, False, np.inf),
+        ([1, 2], [1, np.inf], np.float32, False, np.inf),
+        ([1e30, *[1] * 8, 2], [1e30, *[1] * 9], np.float32, False, 1),
+        ([0, 2**62 + 1], [0, 2**62], np.int64, False, 1),
+    ],
+)
+def test_comparison(actual, expected, dtype, agrees, error):
+    found = agreement.compare(np.array(actual, dtype), np.array(expected, dtype), 1e-4)
+    assert (found.agrees, found.largest_error) == (agrees, pytest.approx(error))
+
+
+def test_tolerance_is_that_of_the_narrowest_type():
+    wide, narrow = module_of("a = f64[] parameter(0)"), module_of(MIXED)
+    assert agreement.tolerance(wide) < agreement.tolerance(wide, True) < agreement.tolerance(narrow)
