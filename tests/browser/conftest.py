@@ -7,16 +7,20 @@ from support.serving import require, serving
 PATIENCE_MS = 60_000
 
 
-@pytest.fixture(scope="package")
-def browser():
+@pytest.fixture(scope="session", autouse=True)
+def _chromium():
     require(find_chromium(), "no Chromium: install it, or name a browser in $CHROMIUM")
     expect.set_options(timeout=PATIENCE_MS)
+
+
+@pytest.fixture(scope="module")  # Playwright holds the thread's event loop while it is open
+def browser():
     with sync_playwright() as playwright:
         yield launch(playwright)
 
 
-@pytest.fixture(scope="package")
-def server(browser, tmp_path_factory):
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
     with serving(tmp_path_factory.mktemp("home")) as server:
         yield server
 

@@ -44,12 +44,11 @@ def test_loops_and_fusions_open_and_close(app):
     app.button("Open loop").click()
     expect(app.crumbs).to_have_text("mainbody")
     app.step("fusion")
-    clusters = app.page.locator(".cluster")
-    for left in (2, 1):
-        expect(clusters).to_have_count(left)
-        app.button("Close").press("Enter")
-    expect(clusters).to_have_count(0)
-    expect(app.node("next_hidden")).to_have_count(0)
+    fusion = app.page.locator(".cluster").first.get_attribute("aria-label")
+    app.button(f"Close {fusion}").press("Enter")
+    expect(app.node(fusion)).to_be_attached()
+    app.button(f"Open {fusion}").press("Enter")
+    expect(app.node(fusion)).to_have_count(0)
     app.link("main").click()
     expect(app.node("loop")).to_be_attached()
 

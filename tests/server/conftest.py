@@ -3,12 +3,12 @@ import pytest
 from support.serving import client_of, serving
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def home(tmp_path_factory):
     return tmp_path_factory.mktemp("home")
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def server(home):
     with serving(home, max_upload_bytes=1 << 20, host_names=frozenset({"lab.test"})) as server:
         yield server
