@@ -28,7 +28,8 @@ by_size {
 }
 by_sum {
   p = f32[] parameter(0)  q = f32[] parameter(1)  a = f32[] floor(p)  b = f32[] floor(q)
-  d = f32[] subtract(a, b)  zero = f32[] constant(0)  ROOT less = pred[] compare(d, zero), direction=LT
+  d = f32[] subtract(a, b)  zero = f32[] constant(0)
+  ROOT less = pred[] compare(d, zero), direction=LT
 }
 """
 OPERANDS = """

@@ -86,7 +86,8 @@ def test_bad_inputs_are_explained(tmp_path):
 @pytest.mark.parametrize("rows", [3, 500])
 def test_random_indices_cover_the_valid_range(rows):
     module = module_of(f"""
-        table = f32[{rows},2] parameter(0)  ids = s32[50,100] parameter(1)  flat = s32[5000] reshape(ids)
+        table = f32[{rows},2] parameter(0)  ids = s32[50,100] parameter(1)
+        flat = s32[5000] reshape(ids)
         y = f32[5000,2] gather(table, flat), offset_dims={{1}}, collapsed_slice_dims={{0}},
             start_index_map={{0}}, index_vector_dim=1, slice_sizes={{1,2}}""")
     _, ids = make_inputs(module)

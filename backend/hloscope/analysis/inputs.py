@@ -58,7 +58,7 @@ def make_inputs(module: Module, kind: str = "random", seed: int = 0) -> list[Arr
     """Inputs of one of `INPUT_KINDS`.
 
     "random" gives floats in [-1, 1) and small integers, or valid ones where they index an array.
-    "model" also scales weights by their fan-in and keeps variances positive.
+    "model" also scales weights by their fan-in and keeps variances and scalars positive.
     """
     if kind not in INPUT_KINDS:
         raise InputError(f"there are no {kind!r} inputs; choose from {', '.join(INPUT_KINDS)}")
@@ -90,7 +90,7 @@ def _random(generator: np.random.Generator, shape: Shape, roles: Roles) -> Array
 
     values = uniform() + 1j * uniform() if dtype.is_complex else uniform()
     if roles.is_positive:
-        values = 1 + values / 2
+        values = 0.75 + values / 4
     elif roles.fan_in:
         values = values * math.sqrt(3 / roles.fan_in)  # a product keeps its input's variance
     return round_to(values, dtype)

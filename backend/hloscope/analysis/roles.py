@@ -19,13 +19,13 @@ _MOST_SOURCES = 8
 class Roles:
     index_limit: int = 0  # if it holds start indices, the number of valid ones
     fan_in: int = 0  # if it holds weights, the number of terms in each sum
-    is_positive: bool = False  # it goes into a root or a logarithm
+    is_positive: bool = False  # it goes into a root or a logarithm, or is a scalar such as a rate
 
 
 def find_roles(module: Module) -> list[Roles]:
     """The roles of each of the flattened inputs of a verified module."""
     parameters = tuple_shape(module.signature.parameters)
-    roles = [Roles() for _ in parameters.leaves()]
+    roles = [Roles(is_positive=not leaf.dims) for _, leaf in parameters.leaves()]
     sources = unflatten(parameters, [[each] for each in roles])
     _trace(module, module.entry, sources)
     return roles
