@@ -54,6 +54,10 @@ FORMS = {
     "functions alone": lambda lowered: lowered.as_text().partition("\n")[2].rstrip()[:-1].encode(),
     "in C++": lambda lowered: f'f() {{\n  run(R"({located(lowered)})");\n}}\n'.encode(),
     "code follows": lambda lowered: f"```\n{lowered.as_text()}```\nif (x) {{\n}}".encode(),
+    "no main": lambda lowered: lowered.as_text().replace("@main", "@f").encode(),
+    "wrapped heading": lambda lowered: (
+        lowered.as_text().partition("\n")[2].rstrip()[:-1].replace(") -> (", ")\n-> (").encode()
+    ),
     "bytecode": bytecode,
     "portable": lambda _: jax.export.export(jax.jit(scaled))(X).mlir_module_serialized,
     "HloModuleProto": proto,

@@ -168,6 +168,16 @@ def test_loose_instructions_take_the_shapes_that_they_imply():
     assert module.entry.root.name == "f"
 
 
+def test_elements_of_a_tuple_from_elsewhere_become_parameters():
+    module = opened("%a = f32[4] add(%w#1, %w#1)\n%b = f32[4] select(pred[4] %w#0#2, %a, %w#1)")
+    assert [str(shape) for shape in module.signature.parameters] == ["f32[4]{0}", "pred[4]{0}"]
+
+
+def test_dots_for_lines_left_out_say_truncated():
+    with pytest.raises(MalformedHlo, match="truncated"):
+        opened(SMALL.replace("  %zero", "  ...\n  %zero"))
+
+
 @pytest.mark.parametrize(
     "text",
     [

@@ -36,6 +36,7 @@ WRITTEN = [
     "x = s32[2,0,3] constant({ /*i0=0*/ {}, {} })",
     "x = f32[2,2]{0,1} constant({{1 2}, {3, 4,}})",
     "x = f32[3] constant(7)",
+    "x = pred[4] constant({2, -1, 0, 00})",
     "%inf = f32[4,4] negate(r)\n %ROOT = f32[4,4] add(%inf, f32[4,4] %inf)",
     "ROOT x = f32[4,4] negate(r)\n unused = f32[4,4] abs(r), control-predecessors={x, a}",
     "x = f32[2,4] slice(r), slice={[0:4:2], [ 0 : 4 ]}",

@@ -117,7 +117,7 @@ def test_tensorflow_1_headers_and_constants():
 
 
 def test_elided_constants_are_unknown_and_unequal():
-    module = parse("e {\n a = s8[4] constant({...})\n b = s8[4] constant({...})\n}\n")
+    module = parse("e {\n a = s8[4] constant({...})\n b = s8[4] constant({1, ...})\n}\n")
     a, b = (each.attrs["value"] for each in module.entry.instructions)
     assert a.arrays is None
     assert a != b

@@ -3,7 +3,7 @@ import pytest
 
 from hloscope.ir import DType, Kind, Literal, array_shape
 from hloscope.ir.literal_text import literal_text
-from hloscope.ir.printer import module_lines, print_computation, print_instruction, print_module
+from hloscope.ir.printer import module_lines, print_instruction, print_module
 from hloscope.text import parse
 from support.hlo_samples import ARRAY_TYPES, SMALL
 
@@ -32,13 +32,10 @@ def test_numbers_are_short():
     assert text in str(parse(text))
 
 
-def test_one_instruction_and_one_computation():
+def test_one_instruction():
     module = parse(SMALL)
     line = print_instruction(module.entry, module.entry.root)
     assert line == "norm = f32[4]{0} reduce(square, zero), dimensions={1}, to_apply=sum"
-    assert print_computation(module.computations["sum"]) == (
-        "sum {\n  a = f32[] parameter(0)\n  b = f32[] parameter(1)\n  ROOT c = f32[] add(a, b)\n}"
-    )
 
 
 def test_lines_come_with_their_instructions():

@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from hloscope.errors import MalformedHlo, Source
+from hloscope.ingest.prefixes import COLOUR
 
 _FROM_JAX = 'In JAX, `jax.jit(f).lower(*args).as_text("hlo")` gives HLO.'
 _FROM_DUMP = (
@@ -83,7 +84,7 @@ _SNIFFED_CHARACTERS = 1 << 16
 
 
 def recognise(text: str) -> Lookalike | None:
-    head = text[:_SNIFFED_CHARACTERS]
+    head = COLOUR.sub("", text[:_SNIFFED_CHARACTERS])
     return next((each for each in _LOOKALIKES if re.search(each.sign, head, re.MULTILINE)), None)
 
 

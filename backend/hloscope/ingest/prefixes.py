@@ -9,7 +9,7 @@ import re
 from itertools import islice
 
 _EXAMPLES = 200
-_ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-9;]*+[A-Za-z]")
+COLOUR = re.compile(r"\x1b\[[0-9;]*+[A-Za-z]")
 _PIECE = re.compile(r"[0-9]++(?!\w)|\w++|\S")
 _TIMESTAMPED = re.compile(
     r"^[^\n={}\"]{0,40}?[0-9]{2}:[0-9]{2}:[0-9]{2}(?![^\n]*?(?: = |[{}][ \r]*$)).*+", re.MULTILINE
@@ -21,7 +21,7 @@ def blank(match: re.Match[str]) -> str:
 
 
 def without_colours(text: str) -> str:
-    return _ESCAPE_SEQUENCE.sub(blank, text) if "\x1b" in text else text
+    return COLOUR.sub(blank, text) if "\x1b" in text else text
 
 
 def without_prefix(text: str, before_code: re.Pattern[str]) -> str:

@@ -10,9 +10,10 @@ from hloscope.text.scanner import Scanner
 
 _NAME = re.compile(r"module @([\w.$-]++)")
 _TO_BRACKET = r"[^({\n]*+(?=[({])"
-_OPENING = re.compile(_TO_BRACKET)
+_HEADING = re.compile(r"[^({]*+(?=[({])")
 _GOING_ON = re.compile(rf"(?:(?=[({{])|loc|attributes|->|[:<>]){_TO_BRACKET}")
 _FUNCTION = re.compile(rf"func\.func {_TO_BRACKET}")
+_FUNCTION_NAME = re.compile(r"func\.func (?:\w++ )?(@[\w.$]++)")
 _LOCATION = re.compile(r"#loc\w*+")
 _DEFINITION = re.compile(r"(#\w++) = loc(?=\()")
 _RESOURCES = re.compile(r"\{-#.*?#-\}", re.DOTALL)
@@ -39,7 +40,7 @@ def stablehlo_modules(text: str) -> list[Excerpt]:
         except MalformedHlo:  # a bracket is never closed, which MLIR will say better
             end = len(text)
         name = _NAME.match(text, opener.end())
-        excerpts.append(Excerpt(name[1] if name else "main", text[start:end], line))
+        excerpts.append(Excerpt(name[1] if name else "main", _with_main(text[start:end]), line))
         opener = landmarks.BARE_MLIR_MODULE.search(text, end)
     return excerpts
 
@@ -54,12 +55,21 @@ def _first_alias(text: str, start: int, earliest: int) -> int:
 
 
 def _skip_operation(scanner: Scanner) -> None:
-    """Its brackets follow one another on a line. Only another function may start a new one."""
-    following = _OPENING
-    while scanner.take(following):
+    """Once a brace has closed, only another function may go on from a new line."""
+    following, has_braces = _HEADING, False
+    while part := scanner.take(following):
+        has_braces = scanner.sees("{") or (has_braces and not part[0].startswith("func"))
         scanner.group()
         is_new_line = scanner.text.find("\n", scanner.last_end, scanner.pos) >= 0
-        following = _FUNCTION if is_new_line else _GOING_ON
+        following = _HEADING if not has_braces else _FUNCTION if is_new_line else _GOING_ON
+
+
+def _with_main(mlir: str) -> str:
+    """XLA starts from the function `main`. Where there is none, the first one takes that name."""
+    names = _FUNCTION_NAME.findall(mlir)
+    if not names or "@main" in names:
+        return mlir
+    return re.sub(rf"(?<!module ){re.escape(names[0])}(?![\w.$])", "@main", mlir)
 
 
 def _skip_trailer(scanner: Scanner, module: str) -> None:

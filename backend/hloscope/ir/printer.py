@@ -60,13 +60,6 @@ def _missing_callees(module: Module) -> list[str]:
     return list(dict.fromkeys(name for name in called if name not in bodies))
 
 
-def print_computation(
-    computation: Computation, metadata: bool = True, max_elements: int | None = None
-) -> str:
-    lines = _computation_lines(computation, "", metadata, max_elements)
-    return "\n".join(line for line, _ in lines)
-
-
 def _computation_lines(
     computation: Computation, prefix: str, metadata: bool, max_elements: int | None
 ) -> Iterator[tuple[str, Instruction | None]]:

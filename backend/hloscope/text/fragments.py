@@ -10,6 +10,7 @@ _UNKNOWN = array_shape(DType.OPAQUE)
 class Fragment(Body):
     """A body without braces. Operands from outside it become its parameters."""
 
+    takes_outside_operands = True
     guesses_shapes = False  # whether such an operand may come without its shape
 
     def undefined(self, name: str, shape: Shape | None, at: int) -> Instruction:

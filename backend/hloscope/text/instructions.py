@@ -28,6 +28,8 @@ REWRITTEN_OPCODES = frozenset({*_RENAMED, *ASYNC_STARTS, "recv-done"})
 class Body:
     """A computation that is being read, and the names that its instructions can refer to."""
 
+    takes_outside_operands = False
+
     def __init__(
         self, module: Module, scanner: Scanner, readers: dict[str, Reader], name: str
     ) -> None:
@@ -161,8 +163,12 @@ class Body:
                 return self.undefined("", shape, start)
             with scanner.nesting("operands"):
                 return self._read_operation("", shape)
-        id = self.ids.get(match[1])
-        operand = self.undefined(match[1], shape, start) if id is None else self.computation[id]
+        name = match[1]
+        if name not in self.ids and self.takes_outside_operands:
+            while leaf := scanner.take(_LEAF):  # only this element of it is known to exist
+                name += f".element_{leaf[1]}"
+        id = self.ids.get(name)
+        operand = self.undefined(name, shape, start) if id is None else self.computation[id]
         while leaf := scanner.take(_LEAF):
             operand = self._leaf(operand, int(leaf[1]), scanner.span(start, leaf.end() - start))
         if shape and not agrees(shape, operand.shape):

@@ -19,7 +19,7 @@ _END = r"(?![\w.])"
 FLOAT = re.compile(_FLOAT + _END)
 
 _ELEMENTS = {
-    Kind.PRED: (rf"(?:true|false|0|1){_END}", "true or false"),
+    Kind.PRED: (rf"(?:true|false|{INTEGER}){_END}", "true or false"),
     Kind.SIGNED: (INTEGER + _END, "an integer"),
     Kind.UNSIGNED: (INTEGER + _END, "an integer"),
     Kind.FLOAT: (_FLOAT + _END, "a number"),
@@ -30,7 +30,7 @@ _NESTED = {
     kind: re.compile(rf"(?:[\s,{{}}]++|{pattern}|{COMMENT})*+")
     for kind, (pattern, _) in _ELEMENTS.items()
 }
-_ELIDED = re.compile(rf"\{{{GAP}\.\.\.{GAP}\}}")
+_ELIDED = re.compile(rf"\{{{GAP}(?:{_FLOAT},{GAP})*+\.\.\.{GAP}\}}")  # perhaps after a few numbers
 _COMMENT = re.compile(COMMENT)
 _PUNCTUATION = re.compile(r"[\s,]++")
 _MAX_RANK = 32  # what every version of NumPy can hold
@@ -160,7 +160,9 @@ def _convert(texts: list[str], dtype: DType) -> Array:
             parts = [part.strip() for text in texts for part in text[1:-1].split(",")]
             return _floats(parts, dtype.real).view(dtype.numpy)
         case Kind.PRED:
-            return np.array([text in ("true", "1") for text in texts], np.bool_)
+            return np.array(
+                [text != "false" and bool(text.strip("-0")) for text in texts], np.bool_
+            )
     return _integers(texts, dtype)
 
 

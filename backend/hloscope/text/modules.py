@@ -35,6 +35,7 @@ _ROW = re.compile(rf"[0-9]++{GAP}({STRING}|\{{[^{{}}]*+\}})")
 _PLAIN_HEADING = re.compile(rf"(ENTRY )?+%?+({NAME}) \([^>\n]*\) -> ([^{{\n]*) \{{(?=\r?\n)")
 _ANY_INSTRUCTION = re.compile(r"\s=\s[^=\n\[]*+\[")
 _CLOSING_LINE = re.compile(r"^[ \t]*+\}", re.MULTILINE)
+_OMISSION = re.compile(r"(?<=\s)[\[(<]?(?:\.\.\.|\u2026)")
 
 _OUTSIDE = "this instruction stands outside any computation"
 TRUNCATED_HINT = (
@@ -244,7 +245,10 @@ class ModuleReader:
         module.computations = ordered
 
     def _as_truncated(self, error: MalformedHlo) -> HloError:
-        """A paste was cut off if nothing after the fault closes its computation, or opens one."""
+        """A paste was cut off if nothing after the fault closes its computation, or opens one.
+
+        Or else dots stand for lines that were left out.
+        """
         text, pos = self.scanner.text, self.scanner.pos
         rest = text[text.rfind("\n", 0, pos) + 1 :]
         if self._open_bodies or self._bodies:
@@ -254,7 +258,7 @@ class ModuleReader:
             is_cut = not is_closed and (self._open_bodies or lacks_entry)
         else:
             is_cut = (self._has_header or "ENTRY" in rest) and not _ANY_INSTRUCTION.search(rest)
-        if not is_cut:
+        if not (is_cut or _OMISSION.match(text, pos)):
             return error
         return MalformedHlo(
             f"the module looks truncated: {error.message}", error.span, TRUNCATED_HINT
