@@ -60,7 +60,12 @@ def run(rewriter: Rewriter, context: Context) -> None:
 
 
 def _without_suffixes(shape: Shape) -> Shape:
-    return shape.map_leaves(lambda _, array: array.with_layout(Layout(array.layout.minor_to_major)))
+    return shape.map_leaves(lambda _, array: _laid(array, Layout(array.layout.minor_to_major)))
+
+
+def _laid(leaf: Shape, layout: Layout) -> Shape:
+    """Tokens and buffers have no layout to choose."""
+    return leaf.with_layout(layout) if leaf.is_array else leaf
 
 
 def _remove_registered(rewriter: Rewriter, computation: Computation) -> Earlier:
@@ -121,9 +126,9 @@ class _Writer:
         elif each.opcode == "get-tuple-element":
             shape = computation[each.operands[0]].shape.elements[each.attrs["index"]]
         elif isinstance(tree, Node):
-            shape = each.shape.with_layout(tree.layout)
+            shape = _laid(each.shape, tree.layout)
         else:
-            shape = each.shape.map_leaves(lambda at, x: x.with_layout(self._node(each, at).layout))
+            shape = each.shape.map_leaves(lambda at, x: _laid(x, self._node(each, at).layout))
         if (
             each.opcode in ("transpose", "reshape")
             and isinstance(tree, Node)

@@ -309,7 +309,7 @@ def _opaque(problem: Problem, each: Instruction) -> "Tree[Node]":
             problem.require(each, position, constraints[position], kind, "its constraints say so")
         elif position in updated and each.shape.at(updated[position]).compatible(shape):
             problem.require(each, position, each.shape.at(updated[position]), kind, "it updates it")
-        elif problem.is_scheduled or shape.is_tuple or each.opcode in ("bitcast", "fusion"):
+        elif problem.is_scheduled or not shape.is_array or each.opcode in ("bitcast", "fusion"):
             problem.require(each, position, shape, kind, "it was written so")
         else:
             default = shape.with_layout(row_major(shape.rank))
