@@ -13,7 +13,7 @@ import pytest
 
 from hloscope.cli import main
 from hloscope.runtime.devices import device_status
-from hloscope.views import running
+from hloscope.views import checking
 from support.serving import CUSTOM_CALL, NEGATE, WRONG_SHAPES
 
 
@@ -86,7 +86,7 @@ def test_run_as_json(cli):
 
 
 def test_a_mismatch_fails_the_run(cli, monkeypatch):
-    monkeypatch.setattr(running, "evaluate", lambda module, inputs: inputs)
+    monkeypatch.setattr(checking, "evaluate", lambda module, inputs: inputs)
     done = cli("run", "-", "--check", stdin=NEGATE)
     assert done.status == 1
     assert "Differs from the reference in 1 of 1 results" in done.out

@@ -23,9 +23,10 @@ def run_with_progress(
     with console(stderr=True).status("") as status:
         for event in running.run(session.module, session.context.options, request, files, output):
             if isinstance(event, RunReport):
-                return event
-            status.update(event.phase)
-    raise AssertionError("a run ends with its report")
+                report = event
+            else:
+                status.update(event.phase)
+    return report
 
 
 def print_report(report: RunReport, as_json: bool) -> None:

@@ -56,9 +56,8 @@ class _Fusing:
         """
         met = follow(self._session, id, self.before) if id < self._first_later_id else None
         if members := self._made.get(id):
-            return self.before.records[
-                met if met is not None and met in members else max(members)
-            ], [members]
+            member = met if met is not None and met in members else max(members)
+            return self.before.records[member], [members]
         if met is not None:
             return self.before.records[met], self._kernels.get(met) or [frozenset([met])]
         if record := last_record(self._session, id):

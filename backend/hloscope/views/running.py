@@ -1,13 +1,11 @@
-"""A run from start to finish: inputs, results, the check against the reference and kernel times."""
+"""A run from start to finish: inputs, results, kernel times and checks."""
 
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Literal
 
-from hloscope.analysis import agreement
-from hloscope.analysis.evaluator import evaluate
 from hloscope.analysis.inputs import (
     InputKind,
     fill_elided_constants,
@@ -17,14 +15,15 @@ from hloscope.analysis.inputs import (
     save_arrays,
 )
 from hloscope.analysis.support import is_elided, require_runnable
+from hloscope.analysis.verifier import verify
 from hloscope.hardware import Hardware
-from hloscope.ir import Array, Module
+from hloscope.ir import Module
 from hloscope.passes.context import Options
-from hloscope.runtime import diagnose
 from hloscope.runtime.devices import default_device_name, device_status, open_device
 from hloscope.runtime.executable import Executable, ThunkTime, compile
-from hloscope.views.arrays import ArrayView, array_view, finite_or_none
-from hloscope.views.origins import innermost_lines
+from hloscope.views import checking
+from hloscope.views.arrays import ArrayView, array_view
+from hloscope.views.checking import Check, Culprit
 from hloscope.views.session import Session
 from hloscope.views.summary import Blocker, blockers
 
@@ -76,22 +75,6 @@ class Phase:
 
 
 @dataclass(frozen=True)
-class Check:
-    agrees: bool
-    largest_error: float | None  # absolute; None where a NaN or an infinity differs
-    tolerance: float
-    message: str
-
-
-@dataclass(frozen=True)
-class Culprit:
-    """Where a run first goes wrong."""
-
-    id: int | None  # None where nothing was found
-    message: str
-
-
-@dataclass(frozen=True)
 class KernelTime:
     """Over all calls."""
 
@@ -113,10 +96,10 @@ class RunReport:
     notes: list[str]
     compile_seconds: float  # passes and plans
     results: list[ArrayView]
-    check: Check | None
-    culprit: Culprit | None
     times: list[KernelTime]
     hardware: Hardware
+    check: Check | None = None
+    culprit: Culprit | None = None
 
 
 def devices() -> list[Device]:
@@ -150,16 +133,18 @@ def run(
     files: Sequence[Path | IO[bytes]],
     output: Path | None,
 ) -> Iterator[Phase | RunReport]:
-    """Announces each phase, and ends with the report."""
+    """Announces each phase. The report comes before the slow checks, and again after each."""
     yield Phase("Running the passes")
     notes = []
     if request.invent_constants and _has_elided_constants(module):
         module = fill_elided_constants(module)
         notes.append("Elided constants hold made-up values, so only the times mean anything.")
+    with module.locating_errors():
+        verify(module)
+    require_runnable(module)
     began = time.perf_counter()
     executable = compile(module, request.device, options)
     compile_seconds = time.perf_counter() - began
-    require_runnable(module)
     device = executable.device
     device.allocator.require(executable.compilation.buffers.total_bytes)
 
@@ -173,25 +158,8 @@ def run(
         with output.open("wb") as file:
             save_arrays(file, results)
 
-    check = culprit = None
-    if request.check:
-        yield Phase("Evaluating the reference")
-        check = _check(module, executable, results, evaluate(module, inputs))
-    if check and not check.agrees:
-        yield Phase("Looking for the first kernel that differs")
-        culprit = _culprit(
-            module,
-            diagnose.first_mismatch(executable, inputs),
-            "No kernel differs from the reference.",
-        )
-    elif request.find_nonfinite:
-        yield Phase("Looking for the first NaN or infinity")
-        culprit = _culprit(
-            module, diagnose.first_nonfinite(executable, inputs), "No NaN or infinity appears."
-        )
-
     shapes = [leaf for _, leaf in module.signature.result.leaves()]
-    yield RunReport(
+    report = RunReport(
         output.name if output else "",
         device.name,
         device.description,
@@ -199,47 +167,24 @@ def run(
         notes + executable.notes,
         compile_seconds,
         [array_view(*pair) for pair in zip(results, shapes, strict=True)],
-        check,
-        culprit,
         _kernel_times(executable, times),
         device.hardware,
     )
+    yield report
+
+    if request.check:
+        yield Phase("Evaluating the reference")
+        yield (report := replace(report, check=checking.check(module, executable, inputs, results)))
+    if report.check and not report.check.agrees:
+        yield Phase("Looking for the first kernel that differs")
+        yield replace(report, culprit=checking.first_mismatch(module, executable, inputs))
+    elif request.find_nonfinite:
+        yield Phase("Looking for the first NaN or infinity")
+        yield replace(report, culprit=checking.first_nonfinite(module, executable, inputs))
 
 
 def _has_elided_constants(module: Module) -> bool:
     return any(is_elided(each) for body in module.reachable() for each in body.instructions)
-
-
-def _check(
-    module: Module, executable: Executable, results: list[Array], expected: list[Array]
-) -> Check:
-    tolerance = agreement.tolerance(module, executable.uses_tf32)
-    found = agreement.compare_all(results, expected, tolerance)
-    largest = max((each.largest_error for each in found), default=0.0)
-    wrong = [(number, each) for number, each in enumerate(found) if not each.agrees]
-    if wrong:
-        number, first = wrong[0]
-        message = (
-            f"Differs from the reference in {len(wrong)} of {len(found)} results. In result "
-            f"{number} the error is up to {first.largest_error:.3g}, worst at "
-            f"{list(first.worst_index)}."
-        )
-    elif largest:
-        message = f"Agrees with the reference: the largest error is {largest:.3g}."
-    else:
-        message = "Agrees with the reference exactly."
-    return Check(not wrong, finite_or_none(largest), tolerance, message)
-
-
-def _culprit(module: Module, finding: diagnose.Finding | None, otherwise: str) -> Culprit:
-    if finding is None:
-        return Culprit(None, otherwise)
-    kernel, instruction, iterations, what = finding
-    places = [f"in {kernel}"] if kernel and kernel.id != instruction.id else []
-    places += [f"in iteration {'.'.join(map(str, iterations))}"] * bool(iterations)
-    places += [f"from {line}" for line in innermost_lines(module, [instruction])]
-    places += [f"line {instruction.span.line} of the HLO"] if instruction.span else []
-    return Culprit(instruction.id, f"Where it starts: {', '.join([what, *places])}.")
 
 
 def _kernel_times(executable: Executable, times: list[ThunkTime]) -> list[KernelTime]:

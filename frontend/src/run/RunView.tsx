@@ -11,18 +11,17 @@ export function RunView() {
     <main class="split run">
       <Settings busy={!!cancel} />
       <div class="column">
-        {phase ? (
-          <div class="progress">
+        {phase && (
+          <div class="toolbar progress">
             <Loading what={phase} />
             <button type="button" onClick={cancel}>
               Cancel
             </button>
           </div>
-        ) : trouble ? (
-          <Failure trouble={trouble} />
-        ) : report && compiledAs ? (
-          <Report report={report} module={compiledAs} />
-        ) : (
+        )}
+        {trouble && <Failure trouble={trouble} />}
+        {report && compiledAs && <Report report={report} module={compiledAs} />}
+        {!(phase || trouble || report) && (
           <Empty>Choose a device and inputs, then press Run.</Empty>
         )}
       </div>

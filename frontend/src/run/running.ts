@@ -31,37 +31,35 @@ export interface Run {
 
 export const runs = signal<Record<string, Run>>({});
 
+const TARGETS: Record<string, Variant["target"]> = { gpu: "gpu", simulator: "h100", cpu: "cpu" };
+
 export async function startRun(): Promise<void> {
   const id = moduleId.value ?? "";
   if (runs.value[id]?.cancel) return;
   const abort = new AbortController();
-  const show = (run: Run, under = id) => {
-    runs.value = { ...runs.value, [under]: run };
+  let run: Run = {};
+  const update = (changes: Run) => {
+    run = { ...run, ...changes };
+    runs.value = { ...runs.value, [id]: run, [run.compiledAs ?? id]: run };
   };
-  const progress = (phase: string) => show({ phase, cancel: () => abort.abort() });
   const files = givenFiles.value[uploadId()]?.map((file) => file.id);
   const request = posting({ ...settings.value, files }, abort.signal);
+  const events = streamed<Api["Phase"] | Api["RunReport"]>(`modules/${id}/runs/stream`, request);
 
-  progress("Waiting for the device");
+  update({ phase: "Waiting for the device", cancel: () => abort.abort() });
   try {
-    for await (const event of streamed<Api["Phase"] | Api["RunReport"]>(
-      `modules/${id}/runs/stream`,
-      request,
-    )) {
+    for await (const event of events) {
       if ("phase" in event) {
-        progress(event.phase);
+        update(event);
         continue;
       }
-      const compiledAs = await variantId(
-        { target: event.device === "simulator" ? "h100" : (event.device as Variant["target"]) },
-        id,
-      );
+      const compiledAs = run.compiledAs ?? (await variantId({ target: TARGETS[event.device] }, id));
       measurements.value = { ...measurements.value, [compiledAs]: event };
-      for (const under of [id, compiledAs]) show({ report: event, compiledAs }, under);
+      update({ report: event, compiledAs });
     }
   } catch (error) {
-    show({
-      trouble: abort.signal.aborted ? { message: "The run was cancelled." } : troubleOf(error),
-    });
+    const cancelled = { message: `The ${run.report ? "check" : "run"} was cancelled.` };
+    update({ trouble: abort.signal.aborted ? cancelled : troubleOf(error) });
   }
+  update({ phase: undefined, cancel: undefined });
 }

@@ -1,0 +1,69 @@
+"""Whether a run's results are right, and where they first go wrong."""
+
+from dataclasses import dataclass
+
+from hloscope.analysis import agreement
+from hloscope.analysis.evaluator import evaluate
+from hloscope.ir import Array, Module
+from hloscope.runtime import diagnose
+from hloscope.runtime.executable import Executable
+from hloscope.views.arrays import finite_or_none
+from hloscope.views.origins import innermost_lines
+
+
+@dataclass(frozen=True)
+class Check:
+    agrees: bool
+    largest_error: float | None  # absolute; None where a NaN or an infinity differs
+    tolerance: float
+    message: str
+
+
+@dataclass(frozen=True)
+class Culprit:
+    """Where a run first goes wrong."""
+
+    id: int | None  # None where nothing was found
+    message: str
+
+
+def check(
+    module: Module, executable: Executable, inputs: list[Array], results: list[Array]
+) -> Check:
+    tolerance = agreement.tolerance(module, executable.uses_tf32)
+    found = agreement.compare_all(results, evaluate(module, inputs), tolerance)
+    largest = max((each.largest_error for each in found), default=0.0)
+    wrong = [(number, each) for number, each in enumerate(found) if not each.agrees]
+    if wrong:
+        number, first = wrong[0]
+        message = (
+            f"Differs from the reference in {len(wrong)} of {len(found)} results. In result "
+            f"{number} the error is up to {first.largest_error:.3g}, worst at "
+            f"{list(first.worst_index)}."
+        )
+    elif largest:
+        message = f"Agrees with the reference: the largest error is {largest:.3g}."
+    else:
+        message = "Agrees with the reference exactly."
+    return Check(not wrong, finite_or_none(largest), tolerance, message)
+
+
+def first_mismatch(module: Module, executable: Executable, inputs: list[Array]) -> Culprit:
+    finding = diagnose.first_mismatch(executable, inputs)
+    return _culprit(module, finding, "No kernel differs from the reference.")
+
+
+def first_nonfinite(module: Module, executable: Executable, inputs: list[Array]) -> Culprit:
+    finding = diagnose.first_nonfinite(executable, inputs)
+    return _culprit(module, finding, "No NaN or infinity appears.")
+
+
+def _culprit(module: Module, finding: diagnose.Finding | None, otherwise: str) -> Culprit:
+    if finding is None:
+        return Culprit(None, otherwise)
+    kernel, instruction, iterations, what = finding
+    places = [f"in {kernel}"] if kernel and kernel.id != instruction.id else []
+    places += [f"in iteration {'.'.join(map(str, iterations))}"] * bool(iterations)
+    places += [f"from {line}" for line in innermost_lines(module, [instruction])]
+    places += [f"line {instruction.span.line} of the HLO"] if instruction.span else []
+    return Culprit(instruction.id, f"Where it starts: {', '.join([what, *places])}.")
