@@ -61,7 +61,8 @@ def race(program: Program, device: str) -> tuple[float, float]:
     arrays, theirs = jax.device_put(inputs, jax.devices(device)[0]), jax.jit(program.function)
     module = module_of(program)
     ours = hloscope.compile(module, device)
-    buffers, allowed = ours.to_device(inputs), tolerance(module, ours.uses_tf32)
+    xla_uses_tf32 = device == "gpu" and " dot(" in str(module)
+    buffers, allowed = ours.to_device(inputs), tolerance(module, xla_uses_tf32)
     results = zip(ours.launch(buffers).to_host(), jax.tree.leaves(theirs(*arrays)), strict=True)
     for actual, expected in results:
         agreement = compare(sample(actual), sample(np.asarray(expected)), allowed)

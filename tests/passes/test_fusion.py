@@ -110,3 +110,13 @@ def test_a_result_of_hundreds_of_arrays():
     results = ", ".join(f"v{n}" for n in range(300, 0, -1))
     text = "\n".join(["v0 = s32[3] parameter(0)", *lines, f"ROOT all = tuple({results})"])
     assert len(check_everywhere(module_of(text))) <= 8
+
+
+@pytest.mark.parametrize("device", ["simulator", "cpu"])
+def test_a_total_is_not_summed_again_by_every_thread_that_needs_it(device):
+    module = module_of("""
+        x = f32[50000] parameter(0)
+        total = f32[] reduce(x, f32[] constant(0)), dimensions={0}, to_apply=add_f32
+        ROOT y = f32[300,200] broadcast(total), dimensions={}
+    """)
+    assert emitters(hloscope.compile(module, device).kernels) == ["row-reduction", "loop"]

@@ -109,7 +109,7 @@ class Shape(NamedTuple):
         return Shape(dtype, self.dims, self.layout, (), self.dynamic)
 
     def with_layout(self, layout: Layout) -> "Shape":
-        return Shape(self.dtype, self.dims, layout, (), self.dynamic)
+        return Shape(self.dtype, self.dims, layout, self.elements, self.dynamic)
 
     def compatible(self, other: "Shape") -> bool:
         """Equal but for layouts."""
@@ -135,7 +135,8 @@ class Shape(NamedTuple):
     def __str__(self) -> str:
         return self.text()
 
-    __repr__ = __str__
+    def __repr__(self) -> str:
+        return self.text()
 
 
 def array_shape(dtype: DType, dims: Iterable[int] = (), layout: Layout | None = None) -> Shape:

@@ -14,6 +14,7 @@ from hloscope.passes.editing import builder, remove_unused, replace
 from hloscope.passes.fusion.graph import is_fusible
 from hloscope.passes.rewriter import Rewriter
 from hloscope.planning.cost import CPU_STREAMS
+from hloscope.planning.patterns import FAR
 from hloscope.planning.plans import ceil_div
 from hloscope.planning.reductions import SHORT
 from hloscope.planning.spaces import space_of
@@ -21,6 +22,7 @@ from hloscope.planning.spaces import space_of
 _MOST_CONCATENATED = 64
 _IDENTITIES = {"add": -0.0, "multiply": 1, "xor": 0}
 _STRIP_BYTES = 128
+_CPU_CACHED = 128 << 10
 
 
 def run(rewriter: Rewriter, context: Context) -> None:
@@ -85,8 +87,11 @@ def _pieces(op: Instruction, x: Shape, hardware: Hardware) -> tuple[int, str]:
     kept, reduced, inner = space[:3]
     strip = min(inner, ceil_div(_STRIP_BYTES, x.dtype.itemsize))
     blocks, block_bytes = kept // max(strip, 1), reduced * strip * x.dtype.itemsize
-    if not hardware.is_gpu and inner > 8 * strip and reduced > 4 * CPU_STREAMS and x.nbytes >> 20:
-        return reduced // CPU_STREAMS, "a core streams only a few rows at a time"
+    # A core takes a strip at a time. The rows that it passes over should stay cached for the next.
+    row_bytes = inner * x.dtype.itemsize
+    rows = CPU_STREAMS if row_bytes >= FAR else _CPU_CACHED // row_bytes
+    if not hardware.is_gpu and inner > strip and reduced > 4 * rows and x.nbytes >> 20:
+        return reduced // rows, "a core streams only so many rows at a time"
     if (
         0 < blocks < hardware.cores * (1 if inner == 1 and hardware.is_gpu else 4)
         and block_bytes >> 18

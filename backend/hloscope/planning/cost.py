@@ -47,7 +47,7 @@ class Sweep(NamedTuple):
 
     fastest: Expr  # the variable that neighbouring lanes and threads step through
     extents: Mapping[str, int]  # how many times more an element that depends on each is computed
-    repeats: int  # how often an element that depends on none is computed
+    repeats: int  # how often an element that depends on none is: every thread needs its own
     sharing: int = 1  # lanes that share an element which is the same for all of them
     coalesced: Collection[Element] = ()  # loads that go through a tile
 

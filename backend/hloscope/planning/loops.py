@@ -88,7 +88,7 @@ def plan_loop(region: Region, walk: Walk, hardware: Hardware) -> Planned:
     position = flat_position(size)
     itemsizes = [root.shape.dtype.itemsize for root in region.roots]
     plan = _deal_out(region, walk, size, itemsizes, _steps(region, walk, position), hardware)
-    sweep = Sweep(position, {"i": size}, 1, plan.width)
+    sweep = Sweep(position, {"i": 1}, size, plan.width)
     return Planned(plan, estimate(region, walk, sweep, plan, size * sum(itemsizes), hardware))
 
 
@@ -160,5 +160,5 @@ def plan_update(region: Region, op: Instruction, hardware: Hardware) -> Planned:
     plan = UpdatePlan(**fields, order=order, reads_in_step=in_step)
     # Reading the operand elsewhere than it is written takes a copy of it first.
     written = size * sum(itemsizes) + (0 if in_step else 2 * op.shape.nbytes)
-    sweep = Sweep(position, {"i": size}, 1, plan.width)
+    sweep = Sweep(position, {"i": 1}, size, plan.width)
     return Planned(plan, estimate(region, walk, sweep, plan, written, hardware))

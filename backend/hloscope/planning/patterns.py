@@ -13,7 +13,7 @@ from hloscope.indexing.numeric import values_of
 from hloscope.ir import Array
 
 SECTOR = 32  # bytes: the least that memory delivers
-_FAR = 1024  # bytes
+FAR = 1024  # bytes between two places that a prefetcher follows separately
 _SAMPLES = 64
 
 
@@ -74,7 +74,7 @@ def streams_of(address: Expr, inner: Set[str], itemsize: int) -> int:
     return math.prod(
         atom.high - atom.low + 1
         for atom, weight in address.terms
-        if abs(weight) * itemsize >= _FAR and atom.variables and atom.variables <= inner
+        if abs(weight) * itemsize >= FAR and atom.variables and atom.variables <= inner
     )
 
 

@@ -19,8 +19,6 @@ from hloscope.planning.region import Element, Region, Walk, flat_position
 _LEAST_SIZE = 256
 _LEAST_WASTE = 1.5
 _MOST_TILED = 8
-ROTATE = True
-WIDE = True
 _WORD = 4  # bytes in a bank of shared memory
 _TILE_BYTES = 16 << 10
 
@@ -60,7 +58,7 @@ def plan_transpose(region: Region, walk: Walk, hardware: Hardware, pad: bool) ->
         tiled=tuple(tiled),
     )
     written = sum(root.shape.nbytes for root in region.roots)
-    sweep = Sweep(position, {"i": size}, 1, coalesced=tiled)
+    sweep = Sweep(position, {"i": 1}, size, plan.width, tiled)
     return Planned(plan, estimate(region, walk, sweep, plan, written, hardware))
 
 
@@ -119,9 +117,7 @@ def _tile(
 
     access = 16 if on_gpu else 32
     output_strides = [math.prod(dims[axis + 1 :]) for axis in axes]
-    # Narrow elements are worth loading as vectors even off a boundary.
-    aligned = on_gpu and (itemsize > 2 or not WIDE)
-    read_width = _width(dims, box, reading, strides, offset, access // itemsize, aligned)
+    read_width = _width(dims, box, reading, strides, offset, access // itemsize, on_gpu)
     most = min(16, access // max(output_itemsize, 1 if on_gpu else itemsize))
     write_width = _width(dims, box, writing, output_strides, 0, most, on_gpu)
     # A GPU thread takes whole words from the tile, a CPU whole vectors, to turn in registers.
@@ -130,7 +126,7 @@ def _tile(
         pack = 1
     order = tuple(reversed(reading))
     sector = SECTOR // output_itemsize
-    if not on_gpu or write_width > 1 or box[-1] % WARP or not ROTATE:
+    if not on_gpu or write_width > 1 or box[-1] % WARP:
         sector = 1
     return Tiling(dims, box, order, row_axes, padding, read_width, write_width, pack, sector)
 

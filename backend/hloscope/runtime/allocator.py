@@ -2,7 +2,6 @@
 
 import heapq
 import threading
-import weakref
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -19,14 +18,15 @@ class Block(NamedTuple):
 class DeviceBuffer:
     """Memory that goes back to the pool on `release`, or when nothing refers to it any more."""
 
-    def __init__(self, address: int, size: int, give_back: Callable[[], None]) -> None:
-        self.address, self.size = address, size
-        self.release = weakref.finalize(self, give_back)
-        self.release.atexit = False
+    __slots__ = ("_allocator", "address", "released", "size")
 
-    @property
-    def released(self) -> bool:
-        return not self.release.alive
+    def __init__(self, allocator: "Allocator", address: int, size: int) -> None:
+        self._allocator, self.address, self.size, self.released = allocator, address, size, False
+
+    def release(self) -> None:
+        self._allocator.give_back(self)
+
+    __del__ = release
 
 
 class Allocator:
@@ -52,8 +52,15 @@ class Allocator:
 
     def allocate(self, size: int) -> DeviceBuffer:
         rounded = max(1, -(-size // ALIGNMENT)) * ALIGNMENT
-        address = self._reuse(rounded) or self._new_block(rounded)
-        return DeviceBuffer(address, size, lambda: self._give_back(address, rounded))
+        return DeviceBuffer(self, self._reuse(rounded) or self._new_block(rounded), rounded)
+
+    def give_back(self, buffer: DeviceBuffer) -> None:
+        with self._lock:
+            if not buffer.released:
+                buffer.released = True
+                heapq.heappush(self._pool.setdefault(buffer.size, []), buffer.address)
+                self.pooled_bytes += buffer.size
+                self.live_bytes -= buffer.size
 
     def trim(self) -> None:
         """Free all that the pool holds."""
@@ -85,12 +92,6 @@ class Allocator:
             self._blocks[block.address] = block
             self.live_bytes += size
         return block.address
-
-    def _give_back(self, address: int, size: int) -> None:
-        with self._lock:
-            heapq.heappush(self._pool.setdefault(size, []), address)
-            self.pooled_bytes += size
-            self.live_bytes -= size
 
     def _exhausted(self, size: int) -> DeviceError:
         return DeviceError(

@@ -3,7 +3,7 @@
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from typing import ClassVar, TypeVar
 
@@ -20,6 +20,9 @@ Launcher = Callable[[Sequence[int]], None]
 Recording = Callable[[int], None]
 """Does recorded launches again, the given number of times, with no Python between them."""
 
+DONE: Future[None] = Future()
+DONE.set_result(None)
+
 
 class Device(ABC):
     """One stream of work. The abstract methods are for use inside `submit` and `call`."""
@@ -27,13 +30,14 @@ class Device(ABC):
     name: ClassVar[str]
     # Work that is estimated to take longer is handed to the stream's thread.
     patience_seconds: ClassVar[float]
+    # The fewest launches that are quicker to replay than to make.
+    worth_recording: ClassVar[int] = 1
 
     def __init__(self, hardware: Hardware, description: str, capacity: int) -> None:
         self.hardware, self.description = hardware, description
         self.allocator = Allocator(self._reserve, lambda: self.call(self.synchronize), capacity)
         self._thread = ThreadPoolExecutor(1, f"hloscope-{self.name}")
-        self._last: Future[None] = Future()
-        self._last.set_result(None)
+        self._last = DONE
         self._turn = threading.RLock()
 
     def submit(self, work: Callable[[], None], seconds: float = 0.0) -> Future[None]:
@@ -42,19 +46,18 @@ class Device(ABC):
             if seconds > self.patience_seconds or not self._last.done():
                 self._last = self._thread.submit(self._perform, work)
                 return self._last
-            done: Future[None] = Future()
             try:
                 self._perform(work)
             except Exception as error:
-                done.set_exception(error)
-            else:
-                done.set_result(None)
-            return done
+                failed: Future[None] = Future()
+                failed.set_exception(error)
+                return failed
+            return DONE
 
     def call(self, work: Callable[[], Result]) -> Result:
         """Do `work` on this thread, after all earlier work."""
         with self._turn:
-            wait([self._last])
+            self._last.exception()  # waits; a failure is for its own result to report
             return self._perform(work)
 
     def _perform(self, work: Callable[[], Result]) -> Result:

@@ -14,7 +14,7 @@ from hloscope.passes.context import Context, Options
 from hloscope.passes.pipeline import optimize
 from hloscope.planning.plans import GemmPlan
 from hloscope.runtime.allocator import DeviceBuffer
-from hloscope.runtime.device import Device
+from hloscope.runtime.device import DONE, Device
 from hloscope.runtime.devices import default_device_name, open_device
 from hloscope.runtime.shaped_buffer import ShapedBuffer, on_device, to_device
 from hloscope.runtime.thunks import KernelThunk, Run, Thunk, build_thunks
@@ -46,7 +46,8 @@ class Executable:
         self._works = list(
             {each.key: each.work for each in self.kernels if each.plan.blocks}.values()
         )
-        self._parameters = tuple_shape(self._given.signature.parameters)
+        parameters, self._result = self._given.signature
+        self._parameters = tuple_shape(parameters)
 
     @property
     def module(self) -> Module:
@@ -131,19 +132,18 @@ class Executable:
     def _launch(self, inputs: Sequence[ShapedBuffer], observer: Observer | None) -> ShapedBuffer:
         device, buffers, (thunks, constants) = self.device, self.compilation.buffers, self._loaded
         parameters = self._addresses(inputs)
-        owned = {
-            number: device.allocator.allocate(allocation.size)
-            for number, allocation in enumerate(buffers.allocations)
-            if allocation.kind in ("result", "temp") or allocation.donated
-        }
-        held = constants | owned
-        addresses = tuple(
-            held[number].address if number in held else parameters[allocation.parameter or 0]
-            for number, allocation in enumerate(buffers.allocations)
-        )
-        # Queued work holds addresses, not buffers, so that the pool can reuse them behind it.
-        fresh = [(addresses[number], buffers.allocations[number]) for number in owned]
-        awaited = [each.ready for each in inputs]
+        owned, addresses, fresh = {}, [], []
+        for number, allocation in enumerate(buffers.allocations):
+            if allocation.kind == "constant":
+                addresses.append(constants[number].address)
+            elif allocation.parameter is not None and not allocation.donated:
+                addresses.append(parameters[allocation.parameter])
+            else:
+                owned[number] = device.allocator.allocate(allocation.size)
+                addresses.append(owned[number].address)
+                # Queued work holds addresses, not buffers, so the pool can reuse them behind it.
+                fresh.append((addresses[-1], allocation))
+        awaited = [each.ready for each in inputs if each.ready is not DONE]
 
         def work() -> None:
             for each in awaited:
@@ -153,19 +153,22 @@ class Executable:
                     device.prepare(address, allocation.size)
                 else:
                     device.copy(address, parameters[allocation.parameter], allocation.size)
-            thunks.run(Run(device, addresses, observer))
+            thunks.run(Run(device, tuple(addresses), observer))
 
         ready = device.submit(work, thunks.seconds)
         results = tuple(owned.pop(each.allocation) for each in buffers.results)
         for temporary in owned.values():
             temporary.release()
-        return ShapedBuffer(device, self._given.signature.result, results, ready)
+        return ShapedBuffer(device, self._result, results, ready)
 
     def _addresses(self, inputs: Sequence[ShapedBuffer]) -> list[int]:
-        if not all(isinstance(each, ShapedBuffer) for each in inputs):
-            raise InputError("launch takes buffers from to_device or from another launch")
-        if other := next((each.device for each in inputs if each.device is not self.device), None):
-            raise InputError(f"the inputs are on the {other.name}, not on the {self.device.name}")
+        for each in inputs:
+            if not isinstance(each, ShapedBuffer):
+                raise InputError("launch takes buffers from to_device or from another launch")
+            if each.device is not self.device:
+                raise InputError(
+                    f"an input is on the {each.device.name}, not the {self.device.name}"
+                )
         if len(inputs) != 1 or inputs[0].host_shape is not self._parameters:
             _check_leaves(tuple_shape(each.host_shape for each in inputs), self._parameters)
         return [address for each in inputs for address in each.addresses()]

@@ -10,7 +10,7 @@ import numpy as np
 from hloscope.errors import InputError
 from hloscope.ir import Array, Layout, Shape
 from hloscope.runtime.allocator import DeviceBuffer
-from hloscope.runtime.device import Device
+from hloscope.runtime.device import DONE, Device
 
 
 def on_device(shape: Shape) -> Shape:
@@ -18,7 +18,7 @@ def on_device(shape: Shape) -> Shape:
     return shape.map_leaves(lambda _, leaf: leaf.with_layout(Layout(leaf.layout.minor_to_major)))
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class ShapedBuffer:
     """An array or a nested tuple of them: one device buffer for each leaf, depth first."""
 
@@ -72,9 +72,7 @@ def to_device(device: Device, shape: Shape, arrays: Sequence[Array]) -> ShapedBu
         if leaf.is_array:
             physical = np.asarray(array.transpose(leaf.layout.major_to_minor), order="C")
             device.call(partial(device.upload, buffer.address, physical))
-    ready: Future[None] = Future()
-    ready.set_result(None)
-    return ShapedBuffer(device, shape, buffers, ready)
+    return ShapedBuffer(device, shape, buffers, DONE)
 
 
 def download(device: Device, shape: Shape, address: int) -> Array:

@@ -3,8 +3,9 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import count
+from typing import NamedTuple
 
 from hloscope.analysis.loops import trip_count
 from hloscope.codegen.kernels import KERNEL_OPS, Kernel
@@ -20,13 +21,11 @@ _ALIASES = (
     *("bitcast", "opt-barrier", "after-all"),
 )
 _MOST_RECORDED = 4096  # launches in one recording
-_WORTH_RECORDING = 2
 _UNROLLED = 64  # launches that a counted loop's recording is filled up to
 _RECORDINGS_KEPT = 8
 
 
-@dataclass(frozen=True)
-class Run:
+class Run(NamedTuple):
     """One execution: where each allocation lies, and who wants to see each kernel."""
 
     device: Device
@@ -44,7 +43,7 @@ class Run:
         return int(download(self.device, shape, self.address(slice)))
 
     def in_iteration(self, number: int) -> "Run":
-        return replace(self, iterations=(*self.iterations, number)) if self.observer else self
+        return self._replace(iterations=(*self.iterations, number)) if self.observer else self
 
 
 class Thunk(ABC):
@@ -96,7 +95,7 @@ class Sequence(Thunk):
                 thunk.run(run)
 
     def _repeat(self, run: Run, unroll: int, times: int) -> None:
-        recordable = _WORTH_RECORDING <= self.launches * unroll <= _MOST_RECORDED
+        recordable = run.device.worth_recording <= self.launches * unroll <= _MOST_RECORDED
         if run.observer or run.recording or not recordable or not times:
             self._directly(run, unroll * times)
             return
@@ -109,7 +108,7 @@ class Sequence(Thunk):
             self._directly(run, unroll)
             times -= 1
         if times and self._recordings[key] is None:
-            recorded = replace(run, recording=True)
+            recorded = run._replace(recording=True)
             self._recordings[key] = run.device.record(lambda: self._directly(recorded, unroll))
         if recording := self._recordings[key]:
             recording(times)

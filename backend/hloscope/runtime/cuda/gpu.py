@@ -23,6 +23,7 @@ class GpuDevice(Device):
     name = "gpu"
     # Launches return at once. Only work that waits for the card, of unknown length, needs a thread.
     patience_seconds = 1e9
+    worth_recording = 2
 
     def __init__(self) -> None:
         cuda.init()
