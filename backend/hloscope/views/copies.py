@@ -95,7 +95,7 @@ def _fate(session: Session, id: int) -> str:
         [each for each in body.instructions if labels.category(each) != "value"] if fusion else []
     )
     if fusion and len(work) > 1:
-        return f"It rides along in {fusion.name}, and needs no kernel of its own."
+        return f"It shares the kernel {fusion.name} with other work."
     return (
         "It takes a kernel of its own." if fusion or latest.module.attrs.get("is_scheduled") else ""
     )

@@ -5,7 +5,7 @@ import { inGraph, type Route, revealing } from "../route";
 import { compiled, modulePath, recompile, timeline } from "../store";
 import { Link } from "../ui/Link";
 import { Figures, Section } from "../ui/Parts";
-import { Await, Loading, Prose } from "../ui/States";
+import { Await, Empty, Loading, Prose } from "../ui/States";
 
 export function totalsText(totals: Api["Totals"]): Record<string, string> {
   return {
@@ -38,6 +38,9 @@ export function Summary({ info }: { info: Api["ModuleInfo"] }) {
         </Section>
       )}
       {!timeline.value.done && <Loading what="Compiling" />}
+      {timeline.value.trouble && (
+        <Empty>There is no summary, as the module does not compile.</Empty>
+      )}
       {compiled.value && (
         <Await resource={summary} what="Planning kernels">
           {({ totals, hardware, findings, obstacles, row_major_results: layouts }) => (

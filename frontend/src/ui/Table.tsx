@@ -1,5 +1,5 @@
 import type { ComponentChildren } from "preact";
-import { useState } from "preact/hooks";
+import { useEffect, useRef, useState } from "preact/hooks";
 import { count } from "../format";
 
 export interface Column<Row> {
@@ -40,6 +40,11 @@ export function Table<Row>({ label, rows, sortedBy, isSelected, onSelect, ...pro
     (row, index) => index < limit || isSelected?.(row),
   );
 
+  const body = useRef<HTMLTableSectionElement>(null);
+  useEffect(() => {
+    body.current?.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" });
+  }, [rows.find((row) => isSelected?.(row))]);
+
   const heading = ({ title, sortBy, numeric }: Column<Row>) => {
     const active = title === order.title;
     const descending = !!numeric !== order.reversed;
@@ -67,7 +72,7 @@ export function Table<Row>({ label, rows, sortedBy, isSelected, onSelect, ...pro
         <thead>
           <tr>{columns.map(heading)}</tr>
         </thead>
-        <tbody>
+        <tbody ref={body}>
           {shown.map((row) => (
             <tr aria-current={isSelected?.(row) || undefined} onClick={() => onSelect?.(row)}>
               {columns.map((column) => (
