@@ -32,7 +32,6 @@ class Sample:
     """The fullest moment of a stretch of the schedule."""
 
     moment: int
-    name: str
     given: int  # bytes of parameters and constants
     results: int
     temporaries: int
@@ -90,16 +89,7 @@ def memory(session: Session) -> Memory:
         buffers.peak.moment,
         buffers.peak.bytes,
         dict(allocated),
-        [
-            Sample(
-                at,
-                buffers.schedule[at].instruction.name,
-                given,
-                results[at],
-                live[at] - given - results[at],
-            )
-            for at in fullest
-        ],
+        [Sample(at, given, results[at], live[at] - given - results[at]) for at in fullest],
         [
             Block(id, records[id].name, start, end, place.offset, place.size)
             for _, start, end, place, (id, *_) in temporaries
