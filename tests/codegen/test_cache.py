@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import hloscope
-from hloscope.codegen import cache, llvm
+from hloscope.codegen import batch, cache, llvm
 from support.devices import module_of
 
 
@@ -50,3 +50,11 @@ def test_old_files_make_room(folder, monkeypatch):
     cache._prune.cache_clear()
     plus(9)
     assert len(list(folder.iterdir())) == 3
+
+
+def test_other_processes_compile_to_the_same_bytes(folder, monkeypatch):
+    body = "ROOT y = f32[70,9000] reverse(f32[70,9000] parameter(0)), dimensions={0}"
+    (kernel,) = hloscope.compile(module_of(body), "simulator").kernels
+    here = kernel.ptx().encode()
+    monkeypatch.delattr(llvm.Machine, "emit")
+    assert batch._compile_elsewhere(kernel.work.machine, [kernel.llvm_ir()]) == [here]

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import tempfile
-from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -14,15 +13,23 @@ MOST_BYTES = 256 << 20
 _SEAL_BYTES = 16
 
 
-def cached(key: str, make: Callable[[], bytes]) -> bytes:
-    """`key` must be a hash of all that `make` depends on."""
-    folder = cache_home() / "kernels"
+def key(*parts: object) -> str:
+    """`parts` must be all that the code depends on."""
+    return hashlib.blake2b(repr(parts).encode(), digest_size=20).hexdigest()
+
+
+def find(key: str) -> bytes | None:
+    path = cache_home() / "kernels" / key
     with suppress(OSError):
-        stored = (folder / key).read_bytes()
+        stored = path.read_bytes()
         if stored[:_SEAL_BYTES] == _seal(key, stored[_SEAL_BYTES:]):
-            os.utime(folder / key)
+            os.utime(path)
             return stored[_SEAL_BYTES:]
-    data = make()
+    return None
+
+
+def keep(key: str, data: bytes) -> None:
+    folder = cache_home() / "kernels"
     with suppress(OSError):
         # What is here gets loaded as code, so only its owner may write it.
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -30,7 +37,6 @@ def cached(key: str, make: Callable[[], bytes]) -> bytes:
         with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
             file.write(_seal(key, data) + data)
         os.replace(file.name, folder / key)
-    return data
 
 
 def _seal(key: str, data: bytes) -> bytes:

@@ -8,8 +8,8 @@ from typing import Literal
 from hloscope.analysis.control_flow import regions
 from hloscope.analysis.loops import trip_count
 from hloscope.codegen import llvm
+from hloscope.codegen.batch import compile_all, optimized
 from hloscope.codegen.builder import Argument, Code, KernelBuilder
-from hloscope.codegen.cache import cached
 from hloscope.codegen.emitters.blas import emit_blas
 from hloscope.codegen.emitters.loop import emit_horizontal, emit_loop, emit_update
 from hloscope.codegen.emitters.reduction import emit_reduction
@@ -18,7 +18,6 @@ from hloscope.codegen.emitters.transpose import emit_transpose
 from hloscope.codegen.emitters.whiles import emit_while
 from hloscope.codegen.fused import FusedEmitter
 from hloscope.codegen.scalar.storage import storage_type
-from hloscope.codegen.targets import libdevice
 from hloscope.codegen.targets.host import HostBuilder
 from hloscope.codegen.targets.nvptx import NvptxBuilder
 from hloscope.codegen.targets.simulator import SimulatorBuilder
@@ -73,6 +72,10 @@ class Work:
     def is_library_call(self) -> bool:
         return isinstance(self.plan, GemmPlan) and self.hardware.is_gpu
 
+    @property
+    def has_ptx(self) -> bool:
+        return self.hardware.is_gpu and not self.is_library_call
+
     def code(self, target: Target) -> Code:
         given = self.symbol, self.plan, self.arguments
         if target == "gpu":
@@ -116,32 +119,18 @@ class Work:
         hardware = self.hardware
         return llvm.gpu_machine(hardware.capability) if hardware.is_gpu else llvm.host_machine(2)
 
-    def optimized_llvm_ir(self) -> str:
-        return str(_optimized(self.native.llvm_ir, self.machine))
 
-    @cached_property
-    def ptx(self) -> str | None:
-        if self.is_library_call or not self.hardware.is_gpu:
-            return None
-        return self._compiled(self.native.llvm_ir, self.machine).decode()
-
-    def object_file(self) -> bytes:
-        """For this process: the CPU's kernel, or a GPU's on the simulator."""
-        if self.hardware.is_gpu:
-            return self._compiled(self.code("simulator").llvm_ir, llvm.host_machine(0))
-        return self._compiled(self.native.llvm_ir, self.machine)
-
-    @staticmethod
-    def _compiled(text: str, machine: llvm.Machine) -> bytes:
-        # Keyed by the IR itself, so that no change to an emitter can meet a stale kernel.
-        key = digest(text, machine.identity, libdevice.PREFIX in text and libdevice.identity())
-        return cached(key, lambda: machine.emit(_optimized(text, machine)))
+def ptx_of(works: Sequence[Work]) -> list[str]:
+    """For kernels that are planned for a GPU."""
+    texts = [work.native.llvm_ir for work in works]
+    return [ptx.decode() for ptx in compile_all(texts, works[0].machine)] if works else []
 
 
-def _optimized(text: str, machine: llvm.Machine) -> llvm.LlvmModule:
-    module = machine.parse(text)
-    libdevice.link(module)
-    return machine.optimize(module)
+def object_files(works: Sequence[Work]) -> list[bytes]:
+    """For this process: the CPU's kernels, or a GPU's on the simulator."""
+    if any(work.hardware.is_gpu for work in works):
+        return compile_all([work.code("simulator").llvm_ir for work in works], llvm.host_machine(0))
+    return compile_all([work.native.llvm_ir for work in works], llvm.host_machine(2))
 
 
 @dataclass(frozen=True)
@@ -169,10 +158,11 @@ class Kernel:
         return None if self.work.is_library_call else self.work.native.llvm_ir
 
     def optimized_llvm_ir(self) -> str | None:
-        return None if self.work.is_library_call else self.work.optimized_llvm_ir()
+        text = self.llvm_ir()
+        return text and str(optimized(text, self.work.machine))
 
     def ptx(self) -> str | None:
-        return self.work.ptx
+        return ptx_of([self.work])[0] if self.work.has_ptx else None
 
 
 def kernels_of(compilation: Compilation) -> list[Kernel]:

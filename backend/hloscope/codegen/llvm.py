@@ -21,7 +21,8 @@ class Machine:
     def __init__(self, triple: str, cpu: str, features: str, level: int) -> None:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
-        self.identity = llvmlite.__version__, _OPTIMIZATION, triple, cpu, features, level
+        self.description = triple, cpu, features, level
+        self.identity = llvmlite.__version__, _OPTIMIZATION, self.description
         self.is_gpu = triple == GPU_TRIPLE
         target = llvm.Target.from_triple(triple)
         self.target = target.create_target_machine(cpu, features, level, jit=not self.is_gpu)

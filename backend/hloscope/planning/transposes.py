@@ -107,7 +107,11 @@ def _tile(
     if turn is None:
         return None
     itemsize = max(itemsizes)
-    box = _box(dims, reading, writing, itemsize, output_itemsize, sum(itemsizes))
+    # Each run that is written off a sector ends in two partial ones, so such runs should be long.
+    ragged = on_gpu and dims[-1] * output_itemsize % SECTOR != 0 and output_itemsize > 1
+    box = _box(
+        dims, reading, writing, itemsize, output_itemsize, sum(itemsizes), 2 if ragged else 1
+    )
 
     row_axes = reading.index(turn)
     row = math.prod(box[axis] for axis in reading[:row_axes])
@@ -138,12 +142,16 @@ def _box(
     itemsize: int,
     output_itemsize: int,
     total_itemsize: int,
+    stretch: float,
 ) -> tuple[int, ...]:
     """A box of about `_TILE_BYTES` that makes long runs both in the input and in the output."""
     for run_bytes in (256, 128, 64, 32, 16):
         box = [1] * len(dims)
-        for order, size in (reading, itemsize), (writing, output_itemsize):
-            wanted = min(128, run_bytes // size)
+        for order, size, by in (
+            (reading, itemsize, 1 / stretch),
+            (writing, output_itemsize, stretch),
+        ):
+            wanted = max(1, int(min(128, run_bytes // size) * by))
             for axis in order:
                 whole = dims[axis] < 2 * wanted and dims[axis] % wanted
                 box[axis] = max(box[axis], dims[axis] if whole else min(wanted, dims[axis]))

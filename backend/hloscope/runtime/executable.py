@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from hloscope.analysis.inputs import check_inputs
 from hloscope.analysis.support import require_runnable
-from hloscope.codegen.kernels import Kernel, kernels_of
+from hloscope.codegen.kernels import Kernel, kernels_of, ptx_of
 from hloscope.errors import InputError
 from hloscope.ir import Array, Module, Shape, tuple_shape
 from hloscope.ir.fingerprint import digest
@@ -56,7 +56,7 @@ class Executable:
     @property
     def ptx(self) -> list[str]:
         """One module for each distinct kernel; none for the cpu device."""
-        return [work.ptx for work in self._works if work.ptx]
+        return ptx_of([work for work in self._works if work.has_ptx])
 
     @property
     def uses_tf32(self) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 
 from hloscope.codegen import llvm
 from hloscope.codegen.emitters.blas import ROUTINES
-from hloscope.codegen.kernels import Work
+from hloscope.codegen.kernels import Work, object_files
 from hloscope.hardware import Hardware, host
 from hloscope.ir import Array
 from hloscope.planning.plans import GemmPlan
@@ -66,7 +66,7 @@ class CpuDevice(HostDevice):
     def load(self, works: Sequence[Work]) -> list[Launcher]:
         if any(isinstance(work.plan, GemmPlan) for work in works):
             _link_blas()
-        library = llvm.HostLibrary(work.object_file() for work in works)
+        library = llvm.HostLibrary(object_files(works))
         return [partial(self._launch, library, library.address(w.symbol), w) for w in works]
 
     def _launch(

@@ -8,7 +8,7 @@ import numpy as np
 
 from hloscope.analysis.gemm import Matrix
 from hloscope.codegen import llvm
-from hloscope.codegen.kernels import Work
+from hloscope.codegen.kernels import Work, object_files
 from hloscope.codegen.targets import monitor
 from hloscope.codegen.targets.monitor import Fault, Word
 from hloscope.errors import DeviceError
@@ -49,7 +49,7 @@ class SimulatorDevice(HostDevice):
         ctypes.memset(address, 0xFF, size)
 
     def load(self, works: Sequence[Work]) -> list[Launcher]:
-        library = llvm.HostLibrary(work.object_file() for work in works if not work.is_library_call)
+        library = llvm.HostLibrary(object_files([work for work in works if work.has_ptx]))
         return [
             partial(_multiply, work)
             if work.is_library_call

@@ -9,13 +9,13 @@ from typing import Any
 
 import pycuda.driver as cuda
 
-from hloscope.codegen.kernels import Work
+from hloscope.codegen.kernels import Work, ptx_of
 from hloscope.errors import DeviceError
 from hloscope.hardware import H100, Hardware, host
 from hloscope.ir import Array
 from hloscope.runtime.allocator import Block
 from hloscope.runtime.cuda.cublas import Cublas
-from hloscope.runtime.cuda.graphs import Graphs
+from hloscope.runtime.cuda.driver import Graphs, assemble
 from hloscope.runtime.device import Device, Launcher, Recording
 
 
@@ -89,17 +89,27 @@ class GpuDevice(Device):
         return self._graphs.record(launches)
 
     def load(self, works: Sequence[Work]) -> list[Launcher]:
-        # The driver compiles one kernel's PTX while LLVM makes the next.
+        kernels = [work for work in works if work.has_ptx]
         with ThreadPoolExecutor(host().cores) as threads:
-            loading = [threads.submit(self._load, work, work.ptx) for work in works]
-            return [each.result() for each in loading]
+            images = iter(list(threads.map(self._assemble, ptx_of(kernels))))
+        return [
+            self._launcher(work, next(images))
+            if work.has_ptx
+            else self.call(partial(self._library_call, work))
+            for work in works
+        ]
 
-    def _load(self, work: Work, ptx: str | None) -> Launcher:
-        if ptx is None:
-            return self.call(lambda: self._cublas.launcher(work))
+    def _library_call(self, work: Work) -> Launcher:
+        return self._cublas.launcher(work)
+
+    def _assemble(self, ptx: str) -> bytes:
+        with self.current():
+            return assemble(ptx)
+
+    def _launcher(self, work: Work, image: bytes) -> Launcher:
         plan, shared = work.plan, work.native.shared_bytes
         with self.current():
-            function = cuda.module_from_buffer(ptx.encode()).get_function(work.symbol)
+            function = cuda.module_from_buffer(image).get_function(work.symbol)
             function.set_attribute(cuda.function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES, shared)
         launches = plan.launches
         function.prepare("P" * len(work.arguments) + "i" * len(launches[0]))

@@ -1,5 +1,6 @@
-"""CUDA graphs, which pycuda lacks: many launches for the price of one."""
+"""What pycuda lacks of the driver: graphs, and compiling PTX on several threads at once."""
 
+import ctypes
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -18,7 +19,21 @@ def _checked(outcome: tuple[Any, ...]) -> Any:
     return outcome[-1]
 
 
+def assemble(ptx: str) -> bytes:
+    """The current card's machine code."""
+    link, text = _checked(driver.cuLinkCreate(0, [], [])), ptx.encode() + b"\0"
+    try:
+        kind = driver.CUjitInputType.CU_JIT_INPUT_PTX
+        _checked(driver.cuLinkAddData(link, kind, text, len(text), b"kernel", 0, [], []))
+        outcome = driver.cuLinkComplete(link)
+        return ctypes.string_at(int(outcome[1]), _checked(outcome))
+    finally:
+        driver.cuLinkDestroy(link)
+
+
 class Graphs:
+    """Many launches for the price of one."""
+
     def __init__(self, stream: int) -> None:
         self._stream = stream
         self._dropped: list[
