@@ -31,6 +31,9 @@ Define = Callable[[str, Callable[["Builder"], Instruction]], str]
 Operand = Instruction | complex
 """A number stands for a constant of the type and dimensions of the instruction beside it."""
 
+HIGHEST = ("highest", "highest")
+"""The `operand_precision` of a dot that must not use TF32."""
+
 
 class BadGraph(CompilerBug):
     """The builder was asked for an instruction that breaks its shape rule."""

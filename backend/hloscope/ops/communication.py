@@ -95,7 +95,7 @@ define("collective-permute-done", Done)
 
 
 class DeviceId(Collective):
-    def infer(self) -> Shape:
+    def infer(self, *operands: Shape) -> Shape:
         return array_shape(DType.U32)
 
     def exchanged(self, b: Builder, operands: tuple[Instruction, ...]) -> Instruction:

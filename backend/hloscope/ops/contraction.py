@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hloscope.ir import Array, DimLabels, DType, PadDim, Shape, array_shape
+from hloscope.ir import Array, DimLabels, DType, PadDim, Shape, SliceDim, array_shape
 from hloscope.ops.checks import other_axes, require_axes, require_length
 from hloscope.ops.movement import pad
 from hloscope.ops.numerics import convert, working_type
 from hloscope.ops.table import Attribute, Op, ShapeError, integer, integers
-from hloscope.ops.windows import as_slices, base_padding, taps, window_attribute, window_counts
+from hloscope.ops.windows import base_padding, tapped, taps, window_attribute, window_counts
 
 
 def widest(*dtypes: DType) -> DType:
@@ -148,11 +148,13 @@ class Convolution(Contraction, opcode="convolution"):
         else:
             image = np.moveaxis(image.reshape(*image.shape[:-1], groups, -1), -2, 0)
         flipped = [axis for axis, each in enumerate(self.window) if each.reversed]
-        kernel = np.flip(rhs.transpose(axes.rhs), flipped)
+        kernel = np.flip(rhs.transpose(axes.rhs), tuple(flipped))
         kernel = np.moveaxis(kernel.reshape(*kernel.shape[:-1], groups, -1), -2, -3)
         total = np.zeros((groups, batch * math.prod(counts), outputs // groups), lhs.dtype)
         for tap, ranges in taps(self.window, counts):
-            rows = image[:, :, *as_slices(ranges)].reshape(*total.shape[:2], -1)
+            rows = tapped(image, (SliceDim(0, groups), SliceDim(0, batch), *ranges)).reshape(
+                *total.shape[:2], -1
+            )
             total += self.multiply(rows, np.ascontiguousarray(kernel[tap]))
         result = total.swapaxes(0, 1).reshape(batch, *counts, outputs)
         return convert(result.transpose(np.argsort(axes.out)), self.accumulator(), self.shape.dtype)

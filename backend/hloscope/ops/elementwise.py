@@ -147,6 +147,9 @@ define("abs", RealValued, function=np.abs, kinds=NUMBERS)
 define("real", RealValued, function=np.real, kinds=INEXACT)
 define("imag", RealValued, function=np.imag, kinds=INEXACT)
 
+_function: Callable[..., Any]
+_kinds: tuple[Kind, ...]
+
 for _opcode, _function, _kinds in (
     ("negate", np.negative, NUMBERS),
     ("sign", _sign, NUMBERS),

@@ -77,7 +77,7 @@ class Windowed(Op):
         for axis, starts in zip(indexed, vectors, strict=True):
             corners[axis] = starts
         for axis, partner in zip(batching, partners, strict=True):
-            counter = np.indices(batch, sparse=True)[partner - (partner > vector)]
+            counter: Array = np.indices(batch, sparse=True)[partner - (partner > vector)]
             corners[axis] = np.broadcast_to(counter, batch)
         return corners
 

@@ -85,7 +85,7 @@ def total_order_key(x: Array, dtype: DType) -> Array:
     if dtype is DType.F8E8M0FNU:  # has no sign
         return bits
     sign = bits.dtype.type(1 << dtype.bits - 1)
-    return np.where(bits & sign, ~bits & sign - 1, bits | sign)
+    return np.asarray(np.where(bits & sign, ~bits & sign - 1, bits | sign))
 
 
 def as_indices(x: Array, dtype: DType) -> Array:

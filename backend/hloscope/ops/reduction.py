@@ -18,9 +18,9 @@ from hloscope.ops.folding import SEQUENTIAL_LIMIT, Arrays, Reducer
 from hloscope.ops.movement import pad
 from hloscope.ops.table import Op, ShapeError, Value, integers, word
 from hloscope.ops.windows import (
-    as_slices,
     base_padding,
     tap_range,
+    tapped,
     taps,
     window_attribute,
     window_counts,
@@ -105,7 +105,7 @@ class ReduceWindow(Reduction, opcode="reduce-window"):
         totals = [*start, _trues(start[0])]
         if math.prod(each.size for each in self.window) <= SEQUENTIAL_LIMIT:
             for _, ranges in taps(self.window, counts):
-                totals = _merge(reducer, totals, [x[*as_slices(ranges), ...] for x in padded])
+                totals = _merge(reducer, totals, [tapped(x, ranges) for x in padded])
             return totals[:-1]
         for axis in reversed(range(len(counts))):
             padded = _slide(reducer, padded, axis, self.window[axis], counts[axis])
@@ -168,7 +168,7 @@ class SelectAndScatter(Op, opcode="select-and-scatter"):
         positions = pad(np.arange(x.size).reshape(x.shape), np.asarray(-1), padding)
         best, chosen = source, np.full(source.shape, -1)
         for _, ranges in taps(self.window, source.shape):
-            value, position = values[*as_slices(ranges), ...], positions[*as_slices(ranges), ...]
+            value, position = tapped(values, ranges), tapped(positions, ranges)
             (stays,) = self.functions[0].each(best, value)
             takes = (position >= 0) & ((chosen < 0) | ~stays)
             best, chosen = np.where(takes, value, best), np.where(takes, position, chosen)

@@ -8,10 +8,10 @@ from hloscope.ir import Array, DType, Literal, Shape, array_shape, tuple_shape
 from hloscope.ops.checks import require_axes, require_length, require_shape
 from hloscope.ops.table import Attribute, Op, ShapeError, Value, define, integer, integers
 
-TOKEN = Shape(DType.TOKEN)
+TOKEN = array_shape(DType.TOKEN)
 
 
-def flatten(value: Value) -> list[Array]:
+def flatten(value: Value) -> list[Value]:
     """The arrays of a nested value, depth first."""
     return [leaf for each in value for leaf in flatten(each)] if type(value) is tuple else [value]
 

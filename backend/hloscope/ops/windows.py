@@ -3,7 +3,9 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
-from hloscope.ir import PadDim, SliceDim, WindowDim
+import numpy as np
+
+from hloscope.ir import Array, PadDim, SliceDim, WindowDim
 from hloscope.ops.checks import require_length
 from hloscope.ops.movement import padded_extent
 from hloscope.ops.table import Attribute, ShapeError
@@ -47,5 +49,5 @@ def taps(window: Sequence[WindowDim], counts: Sequence[int]) -> Taps:
         yield tap, tuple(map(tap_range, window, counts, tap))
 
 
-def as_slices(ranges: Sequence[SliceDim]) -> tuple[slice, ...]:
-    return tuple(slice(*each) for each in ranges)
+def tapped(x: Array, ranges: Sequence[SliceDim]) -> Array:
+    return np.asarray(x[tuple(slice(*each) for each in ranges)])

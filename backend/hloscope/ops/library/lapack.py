@@ -3,7 +3,7 @@
 import math
 
 from hloscope.ir import DType, Instruction
-from hloscope.ops.builder import Builder
+from hloscope.ops.builder import HIGHEST, Builder
 from hloscope.ops.library.targets import Call, target
 
 
@@ -133,8 +133,7 @@ def permutation(b: Builder, call: Call, swaps: Instruction) -> list[Instruction]
 
 def _reflect(b: Builder, v: Instruction, tau: Instruction, x: Instruction) -> Instruction:
     """(I - tau v v*) x, for a column `v` of each matrix."""
-    precision = {"operand_precision": ("highest", "highest")}
-    along = b.dot(b.conjugate(v), x, ([1], [1]), ([0], [0]), **precision)
+    along = b.dot(b.conjugate(v), x, ([1], [1]), ([0], [0]), operand_precision=HIGHEST)
     along = b.multiply(along, b.broadcast(tau, along.shape.dims, [0]))
     return b.subtract(x, b.dot(v, along, ((), ()), ([0], [0])))
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from hloscope.ir import Array, Instruction
-from hloscope.ops.builder import Builder
+from hloscope.ops.builder import HIGHEST, Builder
 from hloscope.ops.linalg import Fft
 from hloscope.passes.expand.rules import Expansion, Site, rule
 
@@ -59,7 +59,7 @@ def _transform(b: Builder, x: Instruction, sign: int) -> Instruction:
     rest = n // radix
     matrix = b.constant(_roots(radix, radix, radix, sign), x.shape.dtype)
     columns = b.move_axis(b.reshape(x, [batch, radix, rest]), 1, 2)
-    x = b.dot(columns, matrix, ([2], [0]), operand_precision=("highest", "highest"))
+    x = b.dot(columns, matrix, ([2], [0]), operand_precision=HIGHEST)
     if rest > 1:
         turned = b.move_axis(_times(b, x, _roots(rest, radix, n, sign)), 2, 1)
         done = _transform(b, b.reshape(turned, [batch * radix, rest]), sign)

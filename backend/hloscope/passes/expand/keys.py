@@ -1,6 +1,6 @@
 """Sort keys: a comparator's order as that of plain integers, computed once for each element."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hloscope.ir import Computation, DType, Instruction, array_shape
 from hloscope.ops.builder import Builder
@@ -42,7 +42,7 @@ def keyed_order(comparator: Computation) -> KeyedOrder | None:
             sides[each.id] = frozenset([side])
         forms[each.id] = numbers.setdefault(form, len(numbers))
     left, right = root.operands
-    if forms[left] != forms[right] or (sides[left], sides[right]) not in (({0}, {1}), ({1}, {0})):
+    if forms[left] != forms[right] or len(sides[left]) != 1 or sides[right] != {0, 1} - sides[left]:
         return None
     descending = (root.attrs["direction"] == "GT") == (0 in sides[left])
     return KeyedOrder(comparator[left], descending, root.attrs.get("type") == "TOTALORDER")
@@ -83,7 +83,9 @@ def argsort(b: Builder, keys: Instruction, axis: int) -> Instruction:
 def take_along(b: Builder, x: Instruction, positions: Instruction, axis: int) -> Instruction:
     rank = x.shape.rank
     others = tuple(other_axes(rank, [axis]))
-    batching = {"operand_batching_dims": others, "start_indices_batching_dims": others}
+    batching: dict[str, Any] = {}
+    if others:
+        batching = {"operand_batching_dims": others, "start_indices_batching_dims": others}
     return b.op(
         "gather",
         x,
@@ -91,8 +93,7 @@ def take_along(b: Builder, x: Instruction, positions: Instruction, axis: int) ->
         offset_dims=(),
         collapsed_slice_dims=(axis,),
         start_index_map=(axis,),
-        shape=None,
-        **(batching if others else {}),
+        **batching,
         index_vector_dim=rank,
         slice_sizes=(1,) * rank,
     )

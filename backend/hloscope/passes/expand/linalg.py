@@ -3,7 +3,7 @@
 import math
 
 from hloscope.ir import Instruction
-from hloscope.ops.builder import Builder
+from hloscope.ops.builder import HIGHEST, Builder
 from hloscope.ops.linalg import Cholesky, TriangularSolve
 from hloscope.ops.numerics import working_type
 from hloscope.passes.expand.rules import Expansion, Site, rule
@@ -29,7 +29,7 @@ def _spread(b: Builder, entry: Instruction, like: Instruction) -> Instruction:
 def _minus_product(
     b: Builder, row: Instruction, weights: Instruction, x: Instruction
 ) -> Instruction:
-    product = b.dot(weights, x, ([2], [1]), ([0], [0]), operand_precision=("highest", "highest"))
+    product = b.dot(weights, x, ([2], [1]), ([0], [0]), operand_precision=HIGHEST)
     return b.subtract(row, product)
 
 

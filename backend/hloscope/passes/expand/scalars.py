@@ -32,6 +32,7 @@ def apply_each(
         return _one_at_a_time(b, function, arrays)
     dims, wanted = arrays[0].shape.dims, (up_to or function.root).id
     values: dict[int, Any] = {}
+    value: Any
     for each in map(function.__getitem__, post_order([wanted], lambda id: function[id].operands)):
         operands = [values[id] for id in each.operands]
         match each.opcode:
