@@ -3,6 +3,7 @@ import re
 import numpy as np
 import pytest
 
+import hloscope
 from hloscope.indexing.expr import constant, variable
 from hloscope.indexing.numeric import values_of
 from hloscope.passes.context import Options
@@ -109,3 +110,18 @@ def test_padding_spreads_a_column_over_the_banks(padded, worst):
 def test_tiling_can_be_turned_off():
     module = transposing("f32", (64, 64), (1, 0))
     assert emitters(check_everywhere(module, options=Options(tile_transposes=False))) == ["loop"]
+
+
+@pytest.mark.parametrize("dtype", ["f32", "bf16", "s8"])
+def test_vector_tiles_have_no_bank_conflicts(dtype):
+    module = transposing(dtype, (256, 256), (1, 0))
+    (kernel,) = hloscope.compile(module, "simulator").kernels
+    tiling, itemsize = kernel.plan.tiling, module.signature.result.dtype.itemsize
+    reads, writes = tiles.read_items(tiling), tiles.write_items(tiling)
+    put = tiles.read_coordinates(tiling, variable("item", reads))
+    taken = tiles.write_coordinates(tiling, variable("item", writes), constant(0), constant(0))
+    for coordinates, count in (put, reads), (taken, writes):
+        words = (
+            values_of(tiles.slot(tiling, coordinates), {"item": np.arange(count)}) * itemsize // 4
+        )
+        assert all(len(set(warp % 32)) == 32 for warp in words.reshape(-1, 32))

@@ -112,6 +112,9 @@ class KernelBuilder(Function, ABC):
         """The pointer for one access. The simulator checks it here."""
         return self.step(buffer.pointer, buffer.type, offset)
 
+    def prefetch(self, pointer: Value) -> None:
+        """A hint, which can never fault."""
+
     def atomic_add(self, pointer: Value, value: Value) -> None:
         op = "fadd" if value.is_float else "add"
         for n in range(value.lanes):

@@ -32,7 +32,7 @@ _MOST_UNROLLED = 16
 
 class FusedEmitter:
     def __init__(self, k: KernelBuilder, region: Region, inputs: Mapping[int, Buffer]) -> None:
-        self.k, self.region, self._inputs = k, region, inputs
+        self.k, self.region, self.inputs = k, region, inputs
         # Elements that the kernel holds already, such as a tile's. The key has the index, so
         # the same instruction wanted at any other index is still computed or loaded.
         self.provided: dict[Element, Callable[[Point], Any]] = {}
@@ -92,7 +92,7 @@ class FusedEmitter:
         if provider := self.provided.get(element):
             return provider(point)
         if op.id not in self.region.members:
-            return load(k, self._inputs[op.id], point(accesses.address(element)))
+            return load(k, self.inputs[op.id], point(accesses.address(element)))
         access = accesses.access(element)
         yield from self._look_up(access.lookups, point)
         match op.opcode:

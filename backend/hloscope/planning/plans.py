@@ -140,7 +140,13 @@ class Tiling(NamedTuple):
 
     @property
     def shared_elements(self) -> int:
-        return self.volume // self.row * (self.row + self.padding)
+        rows = self.volume // self.row
+        return rows * (self.row + self.padding) + (rows - 1) // WARP * self.skew
+
+    @property
+    def skew(self) -> int:
+        """More padding after every 32 rows, which a warp's vectors of narrow elements pass."""
+        return 4 * self.padding if self.pack > 1 else 0
 
     @property
     def grid(self) -> tuple[int, ...]:
@@ -204,6 +210,7 @@ class RowPlan(ReducePlan):
 
     # Where rows start off a vector boundary: their addresses. They are swept from the one before.
     start: Expr | None = None
+    ahead: int = 0  # if not 0, a block fetches the stashed arrays' row this far on into the cache
 
     @property
     def steps(self) -> int:

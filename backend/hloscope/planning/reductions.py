@@ -15,7 +15,7 @@ from hloscope.indexing.maps import reduction_input
 from hloscope.ir.traversal import post_order
 from hloscope.planning.cost import TRANSCENDENTAL, Planned, Sweep, estimate, weight
 from hloscope.planning.loops import streamed_itemsizes, vector_width
-from hloscope.planning.plans import WARP, ColumnPlan, ReducePlan, ceil_div
+from hloscope.planning.plans import WARP, ColumnPlan, ReducePlan, RowPlan, ceil_div
 from hloscope.planning.region import Element, Region, Unplannable, Walk
 from hloscope.planning.spaces import Space, space_of
 from hloscope.planning.teams import Demand, plan_teams
@@ -172,7 +172,13 @@ def _stash(
     needed = plan.shared_bytes + plan.steps * plan.threads * plan.width * sum(sizes.values())
     if needed <= hardware.shared_bytes:
         stashed = tuple((element, sweeps[0]) for element, sweeps in carried.items())
-        return replace(plan, stashed=stashed, shared_bytes=needed), 0
+        plan = replace(plan, stashed=stashed, shared_bytes=needed)
+        # Where a core holds only a block or two, memory would idle while they compute.
+        resident = hardware.shared_bytes // needed
+        plain = not lookups_in(region.accesses.address(element) for element in carried)
+        if hardware.is_gpu and isinstance(plan, RowPlan) and resident <= 2 and plain:
+            plan = replace(plan, ahead=hardware.cores // 2)
+        return plan, 0
     again = sum(sizes[element] * (len(sweeps) - 1) for element, sweeps in carried.items())
     return plan, plan.kept * plan.reduced * again * hardware.is_gpu
 

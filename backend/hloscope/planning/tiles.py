@@ -1,10 +1,14 @@
 """Which elements of a tile each piece of work touches. The emitter and the page both read this."""
 
+import math
+
 from hloscope.indexing.expr import ZERO, Expr, Index, lane, variable
 from hloscope.indexing.linear import flatten, spread, unflatten
 from hloscope.indexing.maps import Bound, bounds
 from hloscope.indexing.point import Point
-from hloscope.planning.plans import Tiling
+from hloscope.planning.plans import WARP, Tiling
+
+_ALONG, _ACROSS = 8, 4
 
 
 def read_items(tiling: Tiling) -> int:
@@ -15,8 +19,19 @@ def write_items(tiling: Tiling) -> int:
     return tiling.volume // (tiling.write_width * tiling.pack)
 
 
+def _in_warps(item: Expr, per_row: int, rows: int) -> Expr:
+    """Pieces reordered so that a warp takes 8 vectors from each of 4 rows: once round the banks."""
+    if per_row <= _ALONG or per_row % _ALONG or rows % _ACROSS:
+        return item
+    dims = rows // _ACROSS, per_row // _ALONG, _ACROSS, _ALONG
+    band, stretch, row, vector = unflatten(item, dims)
+    return (band * _ACROSS + row) * per_row + stretch * _ALONG + vector
+
+
 def read_coordinates(tiling: Tiling, item: Expr) -> Index:
     """Within the tile, the vector that piece `item` loads. Pieces follow the input's order."""
+    if tiling.padding and tiling.read_width > 1 and tiling.row % tiling.read_width == 0:
+        item = _in_warps(item, tiling.row // tiling.read_width, tiling.volume // tiling.row)
     position = item * tiling.read_width + lane(tiling.read_width)
     coordinates = spread(position, tiling.input_order, tiling.box)
     return tuple(coordinates[axis] for axis in range(len(tiling.box)))
@@ -31,6 +46,8 @@ def write_coordinates(
     """
     packed = tiling.input_order[-1]
     box = [size // tiling.pack if axis == packed else size for axis, size in enumerate(tiling.box)]
+    if tiling.padding and tiling.write_width > 1 and box[-1] % tiling.write_width == 0:
+        item = _in_warps(item, box[-1] // tiling.write_width, math.prod(box[:-1]))
     coordinates = list(unflatten(item * tiling.write_width + along, box))
     coordinates[packed] = coordinates[packed] * tiling.pack + across
     if tiling.sector > 1:
@@ -51,7 +68,7 @@ def slot(tiling: Tiling, coordinates: Index) -> Expr:
     position = flatten([coordinates[axis] for axis in order], [box[axis] for axis in order])
     rows = order[: -tiling.row_axes]
     row = flatten([coordinates[axis] for axis in rows], [box[axis] for axis in rows])
-    return position + row * tiling.padding
+    return position + row * tiling.padding + row // WARP * tiling.skew
 
 
 def place(tiling: Tiling, block: Expr, coordinates: Index) -> tuple[Point, tuple[Bound, ...]]:

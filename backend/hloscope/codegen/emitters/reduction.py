@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from hloscope.codegen.builder import Buffer, KernelBuilder
 from hloscope.codegen.emitters.team import Team
+from hloscope.codegen.function import bytes_of
 from hloscope.codegen.fused import FusedEmitter
 from hloscope.codegen.memory import load, store
 from hloscope.codegen.scalar.reducer import Accumulator
@@ -18,6 +19,8 @@ from hloscope.indexing.point import Point
 from hloscope.planning.plans import ColumnPlan, ReducePlan, RowPlan, ceil_div
 from hloscope.planning.reductions import swept_inputs
 from hloscope.planning.region import Element
+
+_LINE_BYTES = 128
 
 
 class Step(NamedTuple):
@@ -35,7 +38,7 @@ class Sweeper(ABC):
     alive: Bound  # the last block may have teams to spare: they work along, but write nothing
 
     def __init__(self, plan: ReducePlan, k: KernelBuilder) -> None:
-        self.plan, self.k = plan, k
+        self.plan, self.k, self.unroll = plan, k, plan.unroll
 
     @abstractmethod
     def _position(self, step: Expr) -> tuple[Expr, list[Bound]]:
@@ -47,10 +50,10 @@ class Sweeper(ABC):
 
     def sweep(self) -> Iterator[list[Step]]:
         plan, full = self.plan, self._full_steps()
-        if plan.unroll >= plan.steps or not full:
+        if self.unroll >= plan.steps or not full:
             parts = [(range(plan.steps), plan.steps)]
         else:
-            parts = [(range(full.start), 1), (full, plan.unroll), (range(full.stop, plan.steps), 2)]
+            parts = [(range(full.start), 1), (full, self.unroll), (range(full.stop, plan.steps), 2)]
         for steps, unroll in parts:
             for batch in self.k.batches(steps, unroll):
                 yield [self._step(step) for step in batch]
@@ -123,6 +126,11 @@ def emit_reduction(plan: ReducePlan, fused: FusedEmitter, outputs: Sequence[Buff
     for number, stage in enumerate(plan.stages):
         stashed = [element for element, first in plan.stashed if first == number]
         _reduce(fused, sweeper, stage, stashed)
+        if stashed:
+            # Later sweeps wait for no memory, and are better off with the registers.
+            sweeper.unroll = min(plan.unroll, 2)
+        if isinstance(plan, RowPlan) and plan.ahead:
+            _prefetch(plan, fused, stashed)
 
     scans = [_Scan(fused, sweeper, element) for element in plan.scans]
 
@@ -146,6 +154,18 @@ def emit_reduction(plan: ReducePlan, fused: FusedEmitter, outputs: Sequence[Buff
     if kept := [pair for pair in pairs if pair[1].size == plan.kept]:
         with k.when(k.holds([Bound(sweeper.team.member, 1)])):
             write(kept, [Step(Point({"r": ZERO}, *sweeper.kept), [])], [])
+
+
+def _prefetch(plan: RowPlan, fused: FusedEmitter, elements: Sequence[Element]) -> None:
+    """While this block computes, memory brings the row of the block that will take its place."""
+    k = fused.k
+    for element in elements:
+        buffer = fused.inputs[element[0]]
+        per_line = _LINE_BYTES // bytes_of(buffer.type)
+        row, lines = k.clamp(k.block + plan.ahead, plan.kept), plan.reduced // per_line
+        for line in k.share(ZERO, lines, lines):
+            at = Point({"k": row, "r": line * per_line})(fused.region.accesses.address(element))
+            k.prefetch(k.step(buffer.pointer, buffer.type, k.index(at)))
 
 
 class _Scan:

@@ -56,6 +56,9 @@ class NvptxBuilder(KernelBuilder):
         everyone, by, last = (self.constant("i32", each) for each in (-1, mask, 31))
         return self.call("llvm.nvvm.shfl.sync.bfly.i32", "i32", everyone, word, by, last)
 
+    def prefetch(self, pointer: Value) -> None:
+        self.invoke('asm sideeffect "prefetch.global.L2 [$0];", "l"', "void", pointer)
+
     def atomic_add(self, pointer: Value, value: Value) -> None:
         if value.type != "float" or value.lanes == 1 or self._capability < 90:
             return super().atomic_add(pointer, value)
