@@ -8,7 +8,7 @@ import pytest
 import hloscope
 from hloscope.analysis.inputs import make_inputs
 from hloscope.analysis.support import obstacles
-from support.devices import module_of
+from support.devices import dims, module_of
 from support.oracle import assert_reference_matches_xla, jax
 from support.passes import after
 from support.results import assert_agree
@@ -141,3 +141,29 @@ def test_batch_norm_matches_xla():
         ROOT all = tuple(forward, backward, again)
     """)
     assert_reference_matches_xla(module, make_inputs(module))
+
+
+@pytest.mark.parametrize(
+    ("shapes", "numbers"),
+    [
+        (["9,4", "3,4,5", "3"], ((([1], [1]), ([], [])), [0], [0])),
+        (["2,9,4", "4,3,5", "2,3"], ((([2], [0]), ([], [])), [1], [1])),
+        (["2,4,9", "2,9,5", "2,3"], ((([2], [1]), ([0], [0])), [2], [])),
+    ],
+)
+def test_ragged_dot_matches_jax(shapes, numbers):
+    def function(*arrays):
+        return lax.ragged_dot_general(*arrays, lax.RaggedDotDimensionNumbers(*numbers))
+
+    ((contracting, batch), ragged, group), attributes = numbers, ""
+    names = [f"{side}_{role}" for role in ("contracting", "batch") for side in ("lhs", "rhs")]
+    for name, axes in zip(
+        [*names, "lhs_ragged", "rhs_group"], [*contracting, *batch, ragged, group], strict=True
+    ):
+        attributes += f", {name}_dims={{{dims(axes)}}}"
+    module = module_of(f"""
+        a = f32[{shapes[0]}] parameter(0)  b = f32[{shapes[1]}] parameter(1)
+        sizes = s32[{shapes[2]}] parameter(2)
+        y = ragged-dot(a, b, sizes){attributes}""")
+    a, b, sizes = make_inputs(module)
+    check(module, function, [a, b, sizes % 4])

@@ -22,6 +22,15 @@ odd_less {
   p = f32[] parameter(0)  q = f32[] parameter(1)  ps = f32[1] reshape(p)  qs = f32[1] reshape(q)
   less = pred[1] compare(ps, qs), direction=LT  ROOT answer = pred[] reshape(less)
 }
+running_sum {
+  p = f32[7] parameter(0)  q = f32[7] parameter(1)  sum = f32[7] add(p, q)
+  ROOT both = (f32[7], f32[7]) tuple(sum, sum)
+}
+last_positive {
+  p = f32[7] parameter(0)  q = f32[7] parameter(1)  zero = f32[] constant(0)
+  zeros = f32[7] broadcast(zero), dimensions={}  up = pred[7] compare(p, zeros), direction=GT
+  new = f32[7] select(up, p, q)  ROOT both = (f32[7], f32[7]) tuple(new, new)
+}
 by_size {
   p = f32[] parameter(0)  q = f32[] parameter(1)  a = f32[] floor(p)  b = f32[] floor(q)
   ROOT less = pred[] compare(b, a), direction=LT
@@ -49,7 +58,13 @@ ALONG_ROWS = (
     "update_window_dims={1}, inserted_window_dims={}, scatter_dims_to_operand_dims={1}, "
     "input_batching_dims={0}, scatter_indices_batching_dims={0}, index_vector_dim=1"
 )
+SCAN = (
+    "y = (f32[5,7], f32[7]) scan(x, features), dimensions={0}, num_carries=1, is_associative=true"
+)
 CASES = [
+    ("scan_to_running_total", f"{SCAN}, to_apply=running_sum"),
+    ("scan_to_running_total", f"{SCAN}, to_apply=last_positive"),
+    ("scan_to_running_total", f"{SCAN}, is_reverse=true, to_apply=last_positive"),
     ("expand_map", "y = f32[5,7] map(x, x), dimensions={0,1}, to_apply=mul_f32"),
     ("expand_map", "y = f32[5,7] map(x, x), dimensions={0,1}, to_apply=odd_add"),
     ("reduce_in_a_loop", "y = f32[7] reduce(x, zero), dimensions={0}, to_apply=odd_add"),

@@ -72,6 +72,11 @@ def test_files_match_by_name_or_by_order(tmp_path):
     assert load_inputs(module, [tmp_path / "one.npy"] * 2) == [7, 7]
 
 
+def test_inputs_are_not_made_for_a_malformed_module():
+    with pytest.raises(hloscope.MalformedHlo):
+        make_inputs(module_of("x = f32[2] parameter(0)  y = f32[] get-tuple-element(x), index=0"))
+
+
 def test_bad_inputs_are_explained(tmp_path):
     module = module_of("a = f32[2] parameter(0)")
     with pytest.raises(hloscope.InputError, match=r"input 0 \(a\) must be f32\[2\].*astype"):

@@ -11,6 +11,7 @@ import numpy as np
 from hloscope import ir
 from hloscope.analysis.roles import Roles, find_roles
 from hloscope.analysis.support import is_elided
+from hloscope.analysis.verifier import verify
 from hloscope.errors import InputError
 from hloscope.ir import Array, DType, Module, Shape
 from hloscope.ops.numerics import convert, integer_range, round_to
@@ -70,6 +71,7 @@ def make_inputs(module: Module, kind: str = "random", seed: int = 0) -> list[Arr
         return [round_to(np.full(s.dims, kind == "ones", np.int8), s.dtype) for s in shapes]
     if seed < 0:
         raise InputError("the seed cannot be negative")
+    verify(module)
     roles = find_roles(module)
     if kind == "random":
         roles = [Roles(index_limit=each.index_limit) for each in roles]

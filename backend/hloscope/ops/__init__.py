@@ -14,6 +14,7 @@ from hloscope.ops import (  # noqa: F401  (each adds its rows to the table)
     linalg,
     movement,
     normalization,
+    ragged,
     random,
     reduction,
     sorting,

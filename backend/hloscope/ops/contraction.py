@@ -1,11 +1,19 @@
 """Sums of products: dot and convolution. Their result's element type is free."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from hloscope.ir import Array, DimLabels, DType, PadDim, Shape, SliceDim, array_shape
+from hloscope.ir import (
+    Array,
+    DimLabels,
+    DType,
+    PadDim,
+    Shape,
+    SliceDim,
+    array_shape,
+)
 from hloscope.ops.checks import other_axes, require_axes, require_length
 from hloscope.ops.movement import pad
 from hloscope.ops.numerics import convert, working_type
@@ -19,7 +27,11 @@ def widest(*dtypes: DType) -> DType:
 
 class Contraction(Op):
     def result_type(self) -> DType:
-        return self.array.dtype if self.written else widest(*(x.dtype for x in self.operands))
+        return self.array.dtype if self.written else widest(*(x.dtype for x in self.operands[:2]))
+
+    def precision(self) -> dict[str, Any]:
+        """The attributes to hand on to a dot that does this op's work."""
+        return {k: v for k, v in self.attrs.items() if k in ("operand_precision", "algorithm")}
 
     def accumulator(self) -> DType:
         operands = widest(*(x.dtype for x in self.operands))

@@ -128,6 +128,7 @@ class Scan(Op, opcode="scan"):
     dimensions = integers()
     num_carries = integer()
     is_reverse = flag()
+    is_associative = flag()
 
     def infer(self, first: Shape, *rest: Shape) -> Shape:
         require_length("dimensions", self.dimensions, 1)

@@ -99,7 +99,7 @@ def _matrix_product(
     size = math.prod(sizes)
     windows = patches(b, image, 0, [WindowDim(1), *conv.window, WindowDim(1)])
     windows = b.move_axis(windows, len(dims) - 1, -1)
-    attrs = {k: v for k, v in conv.attrs.items() if k in ("operand_precision", "algorithm")}
+    attrs = conv.precision()
     if groups == 1:
         lhs, rhs = (
             b.reshape(windows, [rows, size * inputs]),

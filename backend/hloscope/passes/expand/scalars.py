@@ -13,24 +13,40 @@ _NO_OPS = frozenset({"broadcast", "reshape", "copy"})
 _PLAIN = ELEMENTWISE | _NO_OPS | {"parameter", "constant", "tuple", "get-tuple-element"}
 
 
-def irregularity(function: Computation) -> Instruction | None:
-    """An instruction that keeps a kernel from running `function` on each element, if any does."""
+def irregularity(function: Computation, dims: tuple[int, ...] = ()) -> Instruction | None:
+    """An instruction that keeps a kernel from running `function` on each element, if any does.
+
+    With `dims`, the function may also work element by element on arrays of those dimensions.
+    """
     for each in function.instructions:
-        if each.opcode not in _PLAIN or any(leaf.dims for _, leaf in each.shape.leaves()):
+        own = {leaf.dims for _, leaf in each.shape.leaves()}
+        if each.opcode not in _PLAIN or not own <= {(), dims}:
+            return each
+        if dims and _moves_elements(each, function.operands(each)):
             return each
     return None
 
 
-def apply_each(
-    b: Builder, function: Computation, *arrays: Instruction, up_to: Instruction | None = None
-) -> list[Instruction]:
-    """The results of `function` at every position of arrays of equal dimensions.
+def _moves_elements(each: Instruction, operands: list[Instruction]) -> bool:
+    if each.opcode == "constant":
+        return bool(each.shape.dims)
+    if each.opcode == "broadcast":
+        return bool(operands[0].shape.dims)
+    return each.opcode == "bitcast-convert" and operands[0].shape.dims != each.shape.dims
 
-    `up_to` asks for another instruction than the root, of a function with no irregularity.
-    """
+
+def apply_each(b: Builder, function: Computation, *arrays: Instruction) -> list[Instruction]:
+    """The results of `function` at every position of arrays of equal dimensions."""
     if irregularity(function):
         return _one_at_a_time(b, function, arrays)
-    dims, wanted = arrays[0].shape.dims, (up_to or function.root).id
+    return rebuild(b, function, function.root, *arrays)
+
+
+def rebuild(
+    b: Builder, function: Computation, up_to: Instruction, *arrays: Instruction
+) -> list[Instruction]:
+    """The value of `up_to`, in a function with no irregularity, at the dimensions of `arrays`."""
+    dims, wanted = arrays[0].shape.dims, up_to.id
     values: dict[int, Any] = {}
     value: Any
     for each in map(function.__getitem__, post_order([wanted], lambda id: function[id].operands)):

@@ -1,12 +1,16 @@
-"""Running totals that the scan kernel cannot take, or could not spread over the device."""
+"""Running totals, brought to the form and the size that the scan kernel takes."""
+
+import math
 
 from hloscope.analysis.reducers import init_can_repeat
 from hloscope.analysis.scans import running_window, scan_of
-from hloscope.ir import Instruction, WindowDim
+from hloscope.ir import Computation, DType, Instruction, WindowDim
 from hloscope.ops.builder import Builder, Callee
-from hloscope.ops.checks import other_axes
+from hloscope.ops.checks import other_axes, scalars
+from hloscope.ops.control import Scan
+from hloscope.ops.numerics import integer_range
 from hloscope.passes.expand.rules import Expansion, Site, rule
-from hloscope.passes.expand.scalars import apply_each
+from hloscope.passes.expand.scalars import apply_each, irregularity, rebuild
 
 # The scan kernel gives each line to one team of threads.
 _ENOUGH_LINES = 512
@@ -14,6 +18,70 @@ _LONGEST_LINE = 16384
 _KERNEL_BLOCK = 2048
 # A variadic scan runs as a plain reduce-window, whose work is the square of its length.
 _WINDOW_BLOCK = 16
+
+
+def _running(
+    b: Builder, operands: list[Instruction], axis: int, reverse: bool, reducer: Callee
+) -> list[Instruction]:
+    """`operands` are the arrays, then their init values."""
+    dims = operands[0].shape.dims
+    window = [WindowDim(1)] * len(dims)
+    window[axis] = running_window(dims[axis], reverse)
+    return b.unpack(b.op("reduce-window", *operands, window=tuple(window), to_apply=reducer))
+
+
+def _identity(step: Computation) -> tuple[str, complex] | None:
+    """The opcode and the neutral value of a step that is one op of its two parameters."""
+    result, parameters = step[step.root.operands[0]], [each.id for each in step.parameters]
+    if len(parameters) != 2 or sorted(result.operands) != sorted(parameters):
+        return None
+    dtype, neutral = result.shape.dtype, {"add": 0.0, "or": 0, "xor": 0, "multiply": 1}
+    if dtype.is_integer:
+        neutral["maximum"], neutral["minimum"] = integer_range(dtype)
+    elif dtype.is_float and dtype.bits > 8:
+        neutral |= {"add": -0.0, "maximum": -math.inf, "minimum": math.inf}
+    return (result.opcode, neutral[result.opcode]) if result.opcode in neutral else None
+
+
+@rule("scan", first=True)
+def scan_to_running_total(b: Builder, site: Site) -> Expansion | None:
+    """An associative step whose outputs are its carries need not wait for the step before it."""
+    op, step = site.op(Scan), site.callee()
+    (axis,), count, results = op.dimensions, op.num_carries, step.root.operands
+    inputs, carries = site.operands[:-count], site.operands[-count:]
+    if not (op.is_associative and len(inputs) == count > 0 and inputs[0].shape.size):
+        return None
+    dims, line = inputs[0].shape.dims, carries[0].shape.dims
+    wanted = [each.shape.text(layouts=False) for each in step.parameters]
+    is_uniform = wanted[:count] == wanted[count:] and {x.shape.dims for x in carries} == {line}
+    if step.root.opcode != "tuple" or results[:count] != results[count:] or not is_uniform:
+        return None
+    if irregularity(step, line):
+        return None
+
+    def combine(b: Builder, *values: Instruction) -> Instruction:
+        # With no neutral value to start from, a flag tells the init values from the elements.
+        (*left, has_left), (*right, has_right) = values[: count + 1], values[count + 1 :]
+        both = rebuild(b, step, step.root, *(left + right if op.is_reverse else right + left))
+        merged = [
+            b.select(has_right, b.select(has_left, z, y), x)
+            for x, y, z in zip(left, right, both, strict=False)
+        ]
+        return b.pack(*merged, b.op("or", has_left, has_right))
+
+    if found := _identity(step):
+        dtype = inputs[0].shape.dtype
+        operands, reducer = [*inputs, b.constant(found[1], dtype)], b.combiner(found[0], dtype)
+    else:
+        arrays = [*inputs, b.full(True, DType.PRED, dims)]
+        operands = [*arrays, *(b.constant(0, x.shape.dtype) for x in arrays)]
+        reducer = b.computation("combine", scalars(x.shape for x in operands), combine)
+    totals = _running(b, operands, axis, op.is_reverse, reducer)[:count]
+    starts = [b.broadcast(x, dims, other_axes(len(dims), [axis])) for x in carries]
+    outputs = rebuild(b, step, step.root, *totals, *starts)[:count]
+    end = 0 if op.is_reverse else dims[axis] - 1
+    finals = [b.reshape(b.slice_axis(x, axis, end, end + 1), line) for x in outputs]
+    return Expansion(b.pack(*outputs, *finals), "is associative, so it is a running reduce-window")
 
 
 @rule("reduce-window")
@@ -32,12 +100,8 @@ def blocked_scan(b: Builder, site: Site) -> Expansion | None:
     blocks = -(-length // block)
 
     def scan(arrays: list[Instruction], along: int) -> list[Instruction]:
-        window = [WindowDim(1)] * arrays[0].shape.rank
-        window[along] = running_window(arrays[0].shape.dims[along], reverse)
         callee = Callee(reducer.name, reducer.signature)
-        return b.unpack(
-            b.op("reduce-window", *arrays, *inits, window=tuple(window), to_apply=callee)
-        )
+        return _running(b, [*arrays, *inits], along, reverse, callee)
 
     def cut(x: Instruction, init: Instruction) -> Instruction:
         return b.reshape(b.pad_axis(x, init, axis, 0, blocks * block - length), blocked)

@@ -6,7 +6,7 @@ from hloscope.ops.checks import scalars
 from hloscope.ops.sorting import Sort
 from hloscope.passes.expand import keys
 from hloscope.passes.expand.rules import Expansion, Site, rule
-from hloscope.passes.expand.scalars import apply_each, irregularity
+from hloscope.passes.expand.scalars import apply_each, irregularity, rebuild
 
 
 def _counts_along(x: Instruction, axis: int) -> bool:
@@ -32,9 +32,7 @@ def sort_by_packed_keys(b: Builder, site: Site) -> Expansion | None:
         return Expansion(new, "need not be stable: equal elements are alike", "drop_stability")
     if not keys.has_small_keys(dtype):
         return None
-    (values,) = apply_each(
-        b, comparator, *(x for x in site.operands for _ in "ab"), up_to=order.key
-    )
+    (values,) = rebuild(b, comparator, order.key, *(x for x in site.operands for _ in "ab"))
     positions = keys.argsort(b, keys.ascending_key(b, values, *order[1:]), axis)
     results = [
         b.convert(positions, x.shape.dtype)

@@ -1,0 +1,83 @@
+"""The dot of mixture-of-experts layers."""
+
+from hloscope.ir import DType, Instruction, Shape, WindowDim, array_shape
+from hloscope.ops.builder import Builder
+from hloscope.ops.checks import other_axes, require_axes, require_length
+from hloscope.ops.contraction import Dot
+from hloscope.ops.table import ShapeError, integers
+
+
+class RaggedDot(Dot, opcode="ragged-dot"):
+    """A dot whose lhs is cut, along one dimension, into groups of the sizes that an operand gives.
+
+    Groups of rows each take their own matrix of rhs. Groups of terms each give their own result.
+    """
+
+    lhs_ragged_dims = integers()
+    rhs_group_dims = integers(())
+
+    def plain(self) -> Dot:
+        """The dot of one group."""
+        lhs, rhs, _ = self.operands
+        kept = other_axes(rhs.rank, self.rhs_group_dims)
+        attrs = dict(self.attrs)
+        for name in ("rhs_batch_dims", "rhs_contracting_dims"):
+            attrs[name] = tuple(kept.index(axis) for axis in attrs.get(name, ()))
+        return Dot([lhs, array_shape(rhs.dtype, [rhs.dims[axis] for axis in kept])], attrs)
+
+    def sized_by(self) -> list[int]:
+        """The dimensions of lhs that the group sizes have before their last."""
+        (ragged,), batch, terms = (
+            self.lhs_ragged_dims,
+            self.lhs_batch_dims,
+            self.lhs_contracting_dims,
+        )
+        if self.operands[2].rank == 1:
+            return []
+        order = [*batch, *(terms if ragged in terms else self.plain().free_axes()[0])]
+        return order[: order.index(ragged)]
+
+    def infer(self, lhs: Shape, rhs: Shape, sizes: Shape) -> Shape:  # type: ignore[override]
+        require_length("lhs_ragged_dims", self.lhs_ragged_dims, 1)
+        require_axes("lhs_ragged_dims", self.lhs_ragged_dims, lhs.rank)
+        paired = self.rhs_batch_dims + self.rhs_contracting_dims
+        require_axes("its rhs dimensions", paired + self.rhs_group_dims, rhs.rank)
+        (ragged,), dims = self.lhs_ragged_dims, self.plain().checked_shape().dims
+        splits_rows = ragged not in self.lhs_batch_dims + self.lhs_contracting_dims
+        require_length("rhs_group_dims", self.rhs_group_dims, int(splits_rows))
+        if not (sizes.dtype.is_integer and sizes.dims):
+            raise ShapeError("needs integers as group sizes", 2)
+        groups = [rhs.dims[axis] for axis in self.rhs_group_dims] or [sizes.dims[-1]]
+        if list(sizes.dims) != [lhs.dims[axis] for axis in self.sized_by()] + groups:
+            raise ShapeError("needs one size for each group", 2)
+        leading = groups if ragged in self.lhs_contracting_dims else []
+        return array_shape(self.result_type(), [*leading, *dims])
+
+    def decompose(
+        self, b: Builder, lhs: Instruction, rhs: Instruction, sizes: Instruction
+    ) -> Instruction:
+        (ragged,), rank, groups = self.lhs_ragged_dims, lhs.shape.rank, sizes.shape.dims[-1]
+        if not (lhs.shape.size and groups):
+            return b.zeros(self.shape)
+        if ragged not in self.lhs_batch_dims:
+            # One copy of lhs for each group, in a new last dimension, with zeros outside the group.
+            sizes, dims = b.convert(sizes, DType.S64), [*lhs.shape.dims, groups]
+            window = (*[WindowDim(1)] * (sizes.shape.rank - 1), WindowDim(groups, low=groups - 1))
+            add, zero = b.combiner("add", DType.S64), b.constant(0, DType.S64)
+            ends = b.op("reduce-window", sizes, zero, window=window, to_apply=add)
+            starts, ends = (
+                b.broadcast(x, dims, [*self.sized_by(), rank])
+                for x in (b.subtract(ends, sizes), ends)
+            )
+            at = b.iota(DType.S64, dims, ragged)
+            inside = b.op("and", b.compare(starts, "LE", at), b.compare(at, "LT", ends))
+            lhs = b.select(inside, b.broadcast(lhs, dims, range(rank)), 0)
+        contracting = (
+            self.lhs_contracting_dims + (rank,) * len(self.rhs_group_dims),
+            self.rhs_contracting_dims + self.rhs_group_dims,
+        )
+        batch = self.lhs_batch_dims, self.rhs_batch_dims
+        product = b.dot(lhs, rhs, contracting, batch, self.shape.dtype, **self.precision())
+        if ragged in self.lhs_contracting_dims:
+            return b.move_axis(product, rank - len(self.lhs_contracting_dims), 0)
+        return product
