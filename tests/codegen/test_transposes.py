@@ -35,6 +35,7 @@ def transposing(dtype, extents, order):
         ("f32", (64, 1, 64), (2, 1, 0)),
         ("f32", (3, 12, 10, 9, 28), (3, 0, 4, 2, 1)),
         ("bf16", (50, 70, 2), (1, 0, 2)),
+        ("f32", (401, 523), (1, 0)),
     ],
 )
 def test_any_permutation_is_tiled_and_right(dtype, extents, order):
@@ -49,7 +50,7 @@ def test_dimensions_that_stay_together_become_0_2_1():
 
 
 def test_a_long_common_minor_dimension_needs_no_tile():
-    assert emitters(check_everywhere(transposing("f32", (9, 10, 64), (1, 0, 2)))) == ["loop"]
+    assert emitters(check_everywhere(transposing("f32", (90, 50, 64), (1, 0, 2)))) == ["loop"]
 
 
 def test_a_copy_between_layouts_is_tiled():

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from hloscope.codegen.builder import WIDEST, Buffer, KernelBuilder
 from hloscope.codegen.function import Cell, bytes_of
 from hloscope.codegen.values import Value, join, mangled
-from hloscope.indexing.expr import LANE, Expr, lane, lookups_in
+from hloscope.indexing.expr import LANE, ZERO, Expr, lane, lookups_in
 from hloscope.indexing.maps import Bound
 
 _NEAR = 6
@@ -184,6 +184,11 @@ def for_each_lane(
         for number, each in enumerate(addresses):
             with k.when(None if mask is None or uniform else mask[number]):
                 action(each, number)
+
+
+def prefetch(k: KernelBuilder, buffer: Buffer, address: Expr) -> None:
+    """Start fetching the cache line of the first lane, wherever that is."""
+    k.prefetch(k.step(buffer.pointer, buffer.type, k.index(address.substitute({LANE: ZERO}))))
 
 
 def atomic_add(k: KernelBuilder, buffer: Buffer, address: Expr, value: Value) -> None:

@@ -1,17 +1,17 @@
 """Plans for kernels in which every thread works alone: loops and in-place updates."""
 
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Literal
 
 from hloscope.analysis.reducers import combining_op
 from hloscope.hardware import Hardware
-from hloscope.indexing.expr import Expr, lane, variable
+from hloscope.indexing.expr import Expr, lane, lookups_in, variable
 from hloscope.indexing.linear import address
 from hloscope.indexing.maps import Access, destination, updates_of
 from hloscope.ir import Instruction
 from hloscope.planning.cost import Cost, Planned, Sweep, estimate
-from hloscope.planning.patterns import breaks, footprint
+from hloscope.planning.patterns import FAR, breaks, footprint, runs
 from hloscope.planning.plans import LoopPlan, UpdatePlan, ceil_div
 from hloscope.planning.region import (
     Element,
@@ -88,8 +88,22 @@ def plan_loop(region: Region, walk: Walk, hardware: Hardware) -> Planned:
     position = flat_position(size)
     itemsizes = [root.shape.dtype.itemsize for root in region.roots]
     plan = _deal_out(region, walk, size, itemsizes, _steps(region, walk, position), hardware)
+    if not hardware.is_gpu and plan.columns * max(itemsizes) < FAR:
+        plan = replace(plan, prefetched=_scattered_rows(region, walk, plan))
     sweep = Sweep(position, {"i": 1}, size, plan.width)
     return Planned(plan, estimate(region, walk, sweep, plan, size * sum(itemsizes), hardware))
+
+
+def _scattered_rows(region: Region, walk: Walk, plan: LoopPlan) -> tuple[Element, ...]:
+    """The large reads that take one short row here and the next far away."""
+    position, found = flat_position(plan.rows * plan.columns), []
+    for element in walk.loaded:
+        shape, at = region[element[0]].shape, region.accesses.address(element)
+        strided = runs(at, position) if shape.nbytes >> 20 and not lookups_in([at]) else None
+        for run in strided or ():
+            if run.step == plan.columns and abs(run.stride) * shape.dtype.itemsize >= FAR:
+                found.append(element)
+    return tuple(found)
 
 
 def in_place_op(region: Region) -> Instruction | None:

@@ -54,6 +54,7 @@ class LoopPlan(Plan):
     rows: int
     columns: int
     span: int
+    prefetched: tuple[Element, ...] = ()  # reads whose rows lie too far apart for a CPU to foresee
 
     @property
     def chunks(self) -> int:
@@ -161,6 +162,8 @@ class TransposePlan(Plan):
 
     tiling: Tiling
     tiled: tuple[Element, ...]
+    # A CPU core has no other block to turn to, so each phase fetches what the next will touch.
+    prefetches: bool
 
     def describe(self) -> str:
         tiling = self.tiling

@@ -17,6 +17,7 @@ from hloscope.planning.plans import WARP, Tiling, TransposePlan, ceil_div, power
 from hloscope.planning.region import Element, Region, Walk, flat_position
 
 _LEAST_SIZE = 256
+_LEAST_PREFETCHED = 1 << 17
 _LEAST_WASTE = 1.5
 _MOST_TILED = 8
 _WORD = 4  # bytes in a bank of shared memory
@@ -56,6 +57,7 @@ def plan_transpose(region: Region, walk: Walk, hardware: Hardware, pad: bool) ->
         ),
         tiling=tiling,
         tiled=tuple(tiled),
+        prefetches=not hardware.is_gpu and size >= _LEAST_PREFETCHED,
     )
     written = sum(root.shape.nbytes for root in region.roots)
     sweep = Sweep(position, {"i": 1}, size, plan.width, tiled)
@@ -124,6 +126,8 @@ def _tile(
     read_width = _width(dims, box, reading, strides, offset, access // itemsize, on_gpu)
     most = min(16, access // max(output_itemsize, 1 if on_gpu else itemsize))
     write_width = _width(dims, box, writing, output_strides, 0, most, on_gpu)
+    if not on_gpu and math.gcd(write_width, box[-1], box[reading[0]]) >= 4:
+        write_width = math.gcd(write_width, box[-1], box[reading[0]])
     # A GPU thread takes whole words from the tile, a CPU whole vectors, to turn in registers.
     pack = max(1, _WORD // itemsize) if on_gpu else write_width
     if box[reading[0]] % pack or box[-1] % write_width or write_width < pack or turn != writing[0]:

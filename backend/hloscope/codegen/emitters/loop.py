@@ -10,6 +10,7 @@ from hloscope.codegen.memory import (
     atomic_update,
     for_each_lane,
     load,
+    prefetch,
     run_start,
     store,
 )
@@ -24,6 +25,7 @@ from hloscope.planning.loops import in_place_op, update_elements
 from hloscope.planning.plans import HorizontalPlan, LoopPlan, UpdatePlan
 from hloscope.planning.region import array_of, flat_position
 
+_ROWS_AHEAD = 16
 _NATIVE_ATOMIC_ADD = (DType.F32, DType.F64, DType.S32, DType.U32, DType.S64, DType.U64)
 
 
@@ -31,6 +33,11 @@ def emit_loop(plan: LoopPlan, fused: FusedEmitter, outputs: Sequence[Buffer]) ->
     """Each thread writes `plan.width` neighbouring elements of every output."""
     for point in vectors(plan, fused.k, fused.k.block):
         write_outputs(fused, fused.region.roots, outputs, point)
+        for element in plan.prefetched:
+            later = Point({"i": point["i"] + _ROWS_AHEAD * plan.columns})
+            prefetch(
+                fused.k, fused.inputs[element[0]], later(fused.region.accesses.address(element))
+            )
 
 
 def emit_horizontal(plan: HorizontalPlan, fused: FusedEmitter, outputs: Sequence[Buffer]) -> None:

@@ -9,7 +9,7 @@ from hloscope.codegen.builder import Buffer, KernelBuilder
 from hloscope.codegen.emitters.team import Team
 from hloscope.codegen.function import bytes_of
 from hloscope.codegen.fused import FusedEmitter
-from hloscope.codegen.memory import load, store
+from hloscope.codegen.memory import load, prefetch, store
 from hloscope.codegen.scalar.reducer import Accumulator
 from hloscope.codegen.scalar.storage import storage_type
 from hloscope.codegen.values import Value
@@ -165,7 +165,7 @@ def _prefetch(plan: RowPlan, fused: FusedEmitter, elements: Sequence[Element]) -
         row, lines = k.clamp(k.block + plan.ahead, plan.kept), plan.reduced // per_line
         for line in k.share(ZERO, lines, lines):
             at = Point({"k": row, "r": line * per_line})(fused.region.accesses.address(element))
-            k.prefetch(k.step(buffer.pointer, buffer.type, k.index(at)))
+            prefetch(k, buffer, at)
 
 
 class _Scan:

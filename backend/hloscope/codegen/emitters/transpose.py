@@ -4,16 +4,19 @@ from collections.abc import Iterator, Sequence
 
 from hloscope.codegen.builder import Buffer, KernelBuilder
 from hloscope.codegen.emitters.loop import write_outputs
+from hloscope.codegen.function import bytes_of
 from hloscope.codegen.fused import FusedEmitter
-from hloscope.codegen.memory import load, store
+from hloscope.codegen.memory import load, prefetch, store
 from hloscope.codegen.scalar.storage import storage_type
 from hloscope.codegen.values import Value, join
 from hloscope.indexing.expr import ZERO, Expr, constant, lane
+from hloscope.indexing.linear import unflatten
 from hloscope.indexing.maps import Bound
 from hloscope.planning import tiles
 from hloscope.planning.plans import Tiling, TransposePlan, ceil_div
 
 _MOST_IN_FLIGHT = 16
+_LINE_BYTES = 64
 
 
 def emit_transpose(plan: TransposePlan, fused: FusedEmitter, outputs: Sequence[Buffer]) -> None:
@@ -32,6 +35,10 @@ def emit_transpose(plan: TransposePlan, fused: FusedEmitter, outputs: Sequence[B
             for element, tile in zip(plan.tiled, shared, strict=True):
                 slot = tiles.slot(tiling, coordinates)
                 stores.append((tile, slot, fused.value(element, point), [mine]))
+            if plan.prefetches:
+                ahead = unflatten(item * tiling.read_width, tiling.box)
+                for output in outputs:
+                    prefetch(k, output, tiles.place(tiling, k.block, ahead)[0]["i"])
         for arguments in stores:
             store(k, *arguments)
 
@@ -39,6 +46,8 @@ def emit_transpose(plan: TransposePlan, fused: FusedEmitter, outputs: Sequence[B
 
     for batch in _items(k, tiles.write_items(tiling)):
         for item, mine in batch:
+            if plan.prefetches:
+                _prefetch_next_tile(plan, fused, item)
             turned = [_take(k, tiling, tile, item) for tile in shared]
             for across in range(tiling.pack):
                 along = lane(tiling.write_width)
@@ -49,6 +58,19 @@ def emit_transpose(plan: TransposePlan, fused: FusedEmitter, outputs: Sequence[B
                 for element, vectors in zip(plan.tiled, turned, strict=True):
                     fused.provide(element, vectors[across])
                 write_outputs(fused, fused.region.roots, outputs, point, [mine, *inside])
+
+
+def _prefetch_next_tile(plan: TransposePlan, fused: FusedEmitter, item: Expr) -> None:
+    """This piece's share of the cache lines that the next block will read."""
+    k, tiling = fused.k, plan.tiling
+    reads, writes = tiles.read_items(tiling), tiles.write_items(tiling)
+    for element in plan.tiled:
+        buffer = fused.inputs[element[0]]
+        per_line = max(1, _LINE_BYTES // (tiling.read_width * bytes_of(buffer.type)))
+        for skipped in range(0, ceil_div(reads, writes), per_line):
+            coordinates = tiles.read_coordinates(tiling, item * reads // writes + skipped)
+            point, _ = tiles.place(tiling, k.block + 1, coordinates)
+            prefetch(k, buffer, point(fused.region.accesses.address(element)))
 
 
 def _items(k: KernelBuilder, count: int) -> Iterator[list[tuple[Expr, Bound]]]:
