@@ -31,6 +31,8 @@ def run(rewriter: Rewriter, context: Context) -> None:
             op.id for op in computation.instructions if op.opcode in ("reduce", "concatenate")
         ]
         for id in pending:
+            if id not in computation:
+                continue  # only an unused reduction read it, and both have gone
             op = computation[id]
             if computation.has_control_edges(op) or not is_fusible(computation, op):
                 continue

@@ -1,7 +1,8 @@
 """Fusion: deciding which instructions share a kernel, by estimated time.
 
-`seeds` makes the merges that always pay, `priority` weighs all others, and `outline` moves each
-group into a fused computation. Until then the groups exist only in `graph`.
+`seeds` makes the merges that always pay. `priority` searches all others, which `moves` weighs and
+`reasons` explains. `outline` then moves each group into a fused computation. Until then the groups
+exist only in `graph`.
 """
 
 from hloscope.analysis.control_flow import regions
