@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import hloscope
+from hloscope.runtime import host
 from hloscope.runtime.devices import open_device
 from support.devices import DEVICES, module_of
 
@@ -95,7 +96,7 @@ def test_only_the_results_outlive_a_launch(executable):
 def test_launch_returns_while_the_stream_is_busy(executable):
     inputs, gate = executable.to_device([X, np.int32(0)]), threading.Event()
     executable.launch(inputs).wait()
-    executable.device.submit(gate.wait, seconds=float("inf"))
+    executable.device.stream.submit(gate.wait)
     result = executable.launch(inputs)
     assert not result.ready.done()
     gate.set()
@@ -129,6 +130,34 @@ def test_a_module_too_large_for_the_device_is_refused_before_allocating(device):
         hloscope.DeviceError, match=r"out of device memory: 4,398,046,511,1\d\d more"
     ):
         hloscope.compile(module, device).run([np.float32(1)])
+
+
+def test_a_launch_that_runs_out_of_memory_halfway_keeps_none(executable, monkeypatch):
+    inputs, allocator = executable.to_device([X, np.int32(0)]), executable.device.allocator
+    executable.launch(inputs).wait()
+    before = live_bytes(executable)
+    allocator.trim()
+    monkeypatch.setattr(allocator, "capacity", before + 4864)
+    with pytest.raises(hloscope.DeviceError, match="out of device memory") as failure:
+        executable.launch(inputs)
+    assert failure.traceback
+    assert allocator.live_bytes == before
+
+
+def test_the_host_needs_room_for_the_copy_of_a_result(monkeypatch):
+    executable = hloscope.compile(module_of("ROOT y = s32[65536] iota(), iota_dimension=0"), "cpu")
+    monkeypatch.setattr(executable.device.allocator, "capacity", live_bytes(executable) + 400_000)
+    result = executable.launch()
+    with pytest.raises(hloscope.DeviceError, match="262,144 more bytes"):
+        result.to_host()
+
+
+def test_a_container_limits_the_memory(monkeypatch, tmp_path):
+    monkeypatch.setattr(host, "_CONTAINER_LIMIT", limit := tmp_path / "memory.max")
+    physical = host.memory_bytes()
+    for text, expected in ("max\n", physical), ("1048576\n", 1 << 20):
+        limit.write_text(text)
+        assert host.memory_bytes() == expected
 
 
 @pytest.mark.parametrize("device", DEVICES)

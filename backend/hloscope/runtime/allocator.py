@@ -2,7 +2,8 @@
 
 import heapq
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from hloscope.errors import DeviceError
@@ -50,9 +51,28 @@ class Allocator:
         if self.live_bytes + size > self.capacity:
             raise self._exhausted(size)
 
+    def make_room(self, size: int) -> None:
+        """Free the pool if it is large, or stands in the way of `size` more bytes."""
+        self.require(size)
+        if self.pooled_bytes > min(self.capacity - self.live_bytes - size, self.capacity // 8):
+            self.trim()
+
     def allocate(self, size: int) -> DeviceBuffer:
         rounded = max(1, -(-size // ALIGNMENT)) * ALIGNMENT
         return DeviceBuffer(self, self._reuse(rounded) or self._new_block(rounded), rounded)
+
+    @contextmanager
+    def allocating(self, sizes: Iterable[int]) -> Iterator[list[DeviceBuffer]]:
+        """Buffers that are released if anything fails: a traceback would keep them alive."""
+        buffers = []
+        try:
+            for size in sizes:
+                buffers.append(self.allocate(size))
+            yield buffers
+        except BaseException:
+            for buffer in buffers:
+                buffer.release()
+            raise
 
     def give_back(self, buffer: DeviceBuffer) -> None:
         with self._lock:
@@ -80,10 +100,7 @@ class Allocator:
             return heapq.heappop(self._pool[size])
 
     def _new_block(self, size: int) -> int:
-        self.require(size)
-        spare = self.capacity - self.live_bytes - size
-        if self.pooled_bytes > min(spare, self.capacity // 8):
-            self.trim()
+        self.make_room(size)
         if (block := self._reserve(size)) is None:
             self.trim()
             if (block := self._reserve(size)) is None:

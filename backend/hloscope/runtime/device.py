@@ -1,18 +1,15 @@
 """What the runtime needs of a device. Thunks, buffers and control flow above it are shared."""
 
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 from hloscope.codegen.kernels import Work
 from hloscope.hardware import Hardware
 from hloscope.ir import Array
 from hloscope.runtime.allocator import Allocator, Block
-
-Result = TypeVar("Result")
+from hloscope.runtime.stream import Result, Stream
 
 Launcher = Callable[[Sequence[int]], None]
 """Starts a kernel on the addresses of its operands and results."""
@@ -20,12 +17,9 @@ Launcher = Callable[[Sequence[int]], None]
 Recording = Callable[[int], None]
 """Does recorded launches again, the given number of times, with no Python between them."""
 
-DONE: Future[None] = Future()
-DONE.set_result(None)
-
 
 class Device(ABC):
-    """One stream of work. The abstract methods are for use inside `submit` and `call`."""
+    """Memory and one stream of work. The abstract methods are for use inside the stream."""
 
     name: ClassVar[str]
     # Work that is estimated to take longer is handed to the stream's thread.
@@ -36,33 +30,10 @@ class Device(ABC):
     def __init__(self, hardware: Hardware, description: str, capacity: int) -> None:
         self.hardware, self.description = hardware, description
         self.allocator = Allocator(self._reserve, lambda: self.call(self.synchronize), capacity)
-        self._thread = ThreadPoolExecutor(1, f"hloscope-{self.name}")
-        self._last = DONE
-        self._turn = threading.RLock()
-
-    def submit(self, work: Callable[[], None], seconds: float = 0.0) -> Future[None]:
-        """Queue `work` behind all earlier work. Where that is done and this is short, do it now."""
-        with self._turn:
-            if seconds > self.patience_seconds or not self._last.done():
-                self._last = self._thread.submit(self._perform, work)
-                return self._last
-            try:
-                self._perform(work)
-            except Exception as error:
-                failed: Future[None] = Future()
-                failed.set_exception(error)
-                return failed
-            return DONE
+        self.stream = Stream(f"hloscope-{self.name}", self.current)
 
     def call(self, work: Callable[[], Result]) -> Result:
-        """Do `work` on this thread, after all earlier work."""
-        with self._turn:
-            self._last.exception()  # waits; a failure is for its own result to report
-            return self._perform(work)
-
-    def _perform(self, work: Callable[[], Result]) -> Result:
-        with self.current():
-            return work()
+        return self.stream.call(work)
 
     def current(self) -> AbstractContextManager[None]:
         return nullcontext()
@@ -98,3 +69,6 @@ class Device(ABC):
 
     def prepare(self, address: int, size: int) -> None:  # noqa: B027  (only the simulator does)
         """Called on the memory of results and temporaries before each run."""
+
+    def make_room(self, size: int) -> None:  # noqa: B027  (a card's memory is not the host's)
+        """Called before `size` bytes are downloaded."""

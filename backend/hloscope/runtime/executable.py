@@ -1,6 +1,7 @@
 """A module compiled for a device."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,9 +15,10 @@ from hloscope.passes.context import Context, Options
 from hloscope.passes.pipeline import optimize
 from hloscope.planning.plans import GemmPlan
 from hloscope.runtime.allocator import DeviceBuffer
-from hloscope.runtime.device import DONE, Device
+from hloscope.runtime.device import Device
 from hloscope.runtime.devices import default_device_name, open_device
 from hloscope.runtime.shaped_buffer import ShapedBuffer, on_device, to_device
+from hloscope.runtime.stream import DONE
 from hloscope.runtime.thunks import KernelThunk, Run, Thunk, build_thunks
 
 Observer = Callable[[Run, Kernel, Callable[[], None]], None]
@@ -84,11 +86,12 @@ class Executable:
         """Run, with `observer` called in the place of each kernel."""
         require_runnable(self._given)
         self.device.allocator.require(self.compilation.buffers.total_bytes)
-        given = self.to_device(inputs)
-        try:
-            return self._launch([given], observer).to_host()
-        finally:
-            given.release()
+        with ExitStack() as afterwards:
+            given = self.to_device(inputs)
+            afterwards.callback(given.release)
+            results = self._launch([given], observer)
+            afterwards.callback(results.release)
+            return results.to_host()
 
     def profile(self, inputs: Sequence[Array]) -> tuple[list[Array], list[ThunkTime]]:
         """The results, and each kernel's time when it is launched alone."""
@@ -132,30 +135,32 @@ class Executable:
     def _launch(self, inputs: Sequence[ShapedBuffer], observer: Observer | None) -> ShapedBuffer:
         device, buffers, (thunks, constants) = self.device, self.compilation.buffers, self._loaded
         parameters = self._addresses(inputs)
-        owned, addresses, fresh = {}, [], []
+        awaited = [each.ready for each in inputs if each.ready is not DONE]
+        addresses, fresh = [0] * len(buffers.allocations), {}
         for number, allocation in enumerate(buffers.allocations):
             if allocation.kind == "constant":
-                addresses.append(constants[number].address)
+                addresses[number] = constants[number].address
             elif allocation.parameter is not None and not allocation.donated:
-                addresses.append(parameters[allocation.parameter])
+                addresses[number] = parameters[allocation.parameter]
             else:
-                owned[number] = device.allocator.allocate(allocation.size)
-                addresses.append(owned[number].address)
-                # Queued work holds addresses, not buffers, so the pool can reuse them behind it.
-                fresh.append((addresses[-1], allocation))
-        awaited = [each.ready for each in inputs if each.ready is not DONE]
+                fresh[number] = allocation
 
+        # Queued work holds addresses, not buffers, so the pool can reuse them behind it.
         def work() -> None:
             for each in awaited:
                 each.result()
-            for address, allocation in fresh:
-                if allocation.parameter is None:
-                    device.prepare(address, allocation.size)
+            for number, given in fresh.items():
+                if given.parameter is None:
+                    device.prepare(addresses[number], given.size)
                 else:
-                    device.copy(address, parameters[allocation.parameter], allocation.size)
+                    device.copy(addresses[number], parameters[given.parameter], given.size)
             thunks.run(Run(device, tuple(addresses), observer))
 
-        ready = device.submit(work, thunks.seconds)
+        with device.allocator.allocating(each.size for each in fresh.values()) as allocated:
+            owned = dict(zip(fresh, allocated, strict=True))
+            for number, buffer in owned.items():
+                addresses[number] = buffer.address
+            ready = device.stream.submit(work, thunks.seconds <= device.patience_seconds)
         results = tuple(owned.pop(each.allocation) for each in buffers.results)
         for temporary in owned.values():
             temporary.release()

@@ -4,7 +4,9 @@ import ctypes
 import os
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -21,6 +23,7 @@ from hloscope.runtime.pool import Command, Pool
 # Waking other cores for less than this costs more than it gains.
 _LEAST_SHARED_SECONDS = 4e-6
 _PIECES_PER_CORE = 8
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 class HostDevice(Device):
@@ -29,8 +32,11 @@ class HostDevice(Device):
     patience_seconds = 100e-6
 
     def __init__(self, hardware: Hardware, description: str) -> None:
-        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-        super().__init__(hardware, description, memory)
+        super().__init__(hardware, description, memory_bytes())
+
+    def make_room(self, size: int) -> None:
+        if self.allocator.live_bytes + self.allocator.pooled_bytes + size > self.allocator.capacity:
+            self.allocator.make_room(size)
 
     def _reserve(self, size: int) -> Block | None:
         try:
@@ -92,6 +98,14 @@ class CpuDevice(HostDevice):
             return self._pool.prepare(self._recorded)
         finally:
             self._recorded = None
+
+
+def memory_bytes() -> int:
+    """The system grants memory beyond this, and then kills the process that uses it."""
+    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    with suppress(OSError, ValueError):
+        return min(physical, int(_CONTAINER_LIMIT.read_text()))
+    return physical
 
 
 def describe_cpu() -> str:

@@ -124,12 +124,18 @@ class Pool:
         ]
         self._library = HostLibrary.of(assemble(functions))
         self._state = np.zeros(_Word.SLEEPERS + 16, np.int64)
-        self._state[[_Word.WAKE_READ, _Word.WAKE_WRITE]] = os.pipe()
         self._play = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)(self._library.address("play"))
-        for number in range(workers):
-            threading.Thread(
-                target=self._serve, name=f"hloscope-core-{number}", daemon=True
-            ).start()
+        self._workers, self._is_started = workers, False
+        # A forked process has no workers, and must not wake its parent's.
+        os.register_at_fork(after_in_child=lambda: setattr(self, "_is_started", False))
+
+    def _start(self) -> None:
+        self._state[:] = 0
+        self._state[[_Word.WAKE_READ, _Word.WAKE_WRITE]] = os.pipe()
+        self._is_started = True
+        for number in range(self._workers):
+            name = f"hloscope-core-{number}"
+            threading.Thread(target=self._serve, name=name, daemon=True).start()
 
     def _serve(self) -> None:
         ctypes.CFUNCTYPE(None, ctypes.c_int64)(self._library.address("work"))(
@@ -148,4 +154,10 @@ class Pool:
             for word in (each.function, base + 8 * start, each.blocks, each.pieces)
         ]
         words[header:] = [word for each in commands for word in each.arguments]
-        return lambda times: self._play(state, ctypes.addressof(words), len(commands), times)
+
+        def play(times: int) -> None:
+            if not self._is_started:
+                self._start()
+            self._play(state, ctypes.addressof(words), len(commands), times)
+
+        return play

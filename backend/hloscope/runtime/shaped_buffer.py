@@ -10,7 +10,8 @@ import numpy as np
 from hloscope.errors import InputError
 from hloscope.ir import Array, Layout, Shape
 from hloscope.runtime.allocator import DeviceBuffer
-from hloscope.runtime.device import DONE, Device
+from hloscope.runtime.device import Device
+from hloscope.runtime.stream import DONE
 
 
 def on_device(shape: Shape) -> Shape:
@@ -51,7 +52,7 @@ class ShapedBuffer:
     def wait(self) -> None:
         """Block until the values are there. Raises what the run raised, and keeps no memory."""
         try:
-            self.ready.result()
+            self.device.stream.wait(self.ready)
             self.device.call(self.device.synchronize)
         except Exception:
             self.release()
@@ -61,18 +62,19 @@ class ShapedBuffer:
         self.wait()
         leaves = [leaf for _, leaf in self.host_shape.leaves()]
         pairs = list(zip(leaves, self.addresses(), strict=True))
+        self.device.make_room(sum(buffer.size for buffer in self.buffers))
         return self.device.call(lambda: [download(self.device, *pair) for pair in pairs])
 
 
 def to_device(device: Device, shape: Shape, arrays: Sequence[Array]) -> ShapedBuffer:
     """`arrays` must fit the leaves of `shape`. They may be changed as soon as this returns."""
     leaves = [leaf for _, leaf in shape.leaves()]
-    buffers = tuple(device.allocator.allocate(leaf.nbytes) for leaf in leaves)
-    for leaf, buffer, array in zip(leaves, buffers, arrays, strict=True):
-        if leaf.is_array:
-            physical = np.asarray(array.transpose(leaf.layout.major_to_minor), order="C")
-            device.call(partial(device.upload, buffer.address, physical))
-    return ShapedBuffer(device, shape, buffers, DONE)
+    with device.allocator.allocating(leaf.nbytes for leaf in leaves) as buffers:
+        for leaf, buffer, array in zip(leaves, buffers, arrays, strict=True):
+            if leaf.is_array:
+                physical = np.asarray(array.transpose(leaf.layout.major_to_minor), order="C")
+                device.call(partial(device.upload, buffer.address, physical))
+    return ShapedBuffer(device, shape, tuple(buffers), DONE)
 
 
 def download(device: Device, shape: Shape, address: int) -> Array:

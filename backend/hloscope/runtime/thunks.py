@@ -23,6 +23,7 @@ _ALIASES = (
 _MOST_RECORDED = 4096  # launches in one recording
 _UNROLLED = 64  # launches that a counted loop's recording is filled up to
 _RECORDINGS_KEPT = 8
+_LONGEST_REPLAY = 0.05  # estimated seconds in which a run cannot be interrupted
 
 
 class Run(NamedTuple):
@@ -91,6 +92,7 @@ class Sequence(Thunk):
 
     def _directly(self, run: Run, times: int) -> None:
         for _ in range(times):
+            run.device.stream.checkpoint()
             for thunk in self._thunks:
                 thunk.run(run)
 
@@ -111,7 +113,10 @@ class Sequence(Thunk):
             recorded = run._replace(recording=True)
             self._recordings[key] = run.device.record(lambda: self._directly(recorded, unroll))
         if recording := self._recordings[key]:
-            recording(times)
+            at_once = math.ceil(_LONGEST_REPLAY / (self.seconds * unroll))
+            for done in range(0, times, at_once):
+                run.device.stream.checkpoint()
+                recording(min(at_once, times - done))
         else:
             self._directly(run, unroll * times)
 
