@@ -56,6 +56,7 @@ class KernelBuilder(Function, ABC):
     """Lowers index expressions, and leaves to a target what only the machine can do."""
 
     pointer_type: ClassVar[str] = "ptr"
+    address_type: ClassVar[str] = ""  # for sums in addresses; by default the narrowest that fits
     # Whether a vector access must lie on a multiple of its size, as on a GPU.
     aligned_access: ClassVar[bool] = True
 

@@ -94,7 +94,7 @@ def _alignment(buffer: Buffer, start: Expr, lanes: int) -> int:
 def _pointer(k: KernelBuilder, buffer: Buffer, start: Expr, lanes: int, writes: bool) -> Value:
     # With the constant added last, neighbouring accesses share all their arithmetic.
     base = start - start.offset
-    offset = k.index(base).resize("i64", signed=base.low < 0) + start.offset
+    offset = k.index(base, k.address_type).resize("i64", signed=base.low < 0) + start.offset
     return k.address(buffer, offset, lanes, _alignment(buffer, start, lanes), writes)
 
 

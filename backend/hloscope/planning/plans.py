@@ -35,6 +35,7 @@ class Plan:
     threads: int = 1
     width: int = 1  # elements that a thread handles at once, as one vector
     shared_bytes: int = 0
+    prefetched: tuple[Element, ...] = ()  # reads that a CPU is told of some way ahead
 
     def describe(self) -> str:
         raise NotImplementedError
@@ -54,7 +55,6 @@ class LoopPlan(Plan):
     rows: int
     columns: int
     span: int
-    prefetched: tuple[Element, ...] = ()  # reads whose rows lie too far apart for a CPU to foresee
 
     @property
     def chunks(self) -> int:

@@ -66,12 +66,22 @@ def plan_reduction(region: Region, hardware: Hardware) -> Planned | None:
     if carried and plan.unroll < plan.steps:
         plan, rereads = _stash(region, plan, carried, hardware)
 
+    if not hardware.is_gpu and space.inner == 1:
+        # One stream alone does not keep a core's share of memory busy.
+        plan = replace(plan, prefetched=_streams(region, sweeps[0], space))
+
     fastest = space.r if space.inner == 1 else space.k
     extents = {"k": 1, "r": ceil_div(space.reduced, plan.team)}
     sweep = Sweep(fastest, extents, space.kept * plan.team, plan.width if space.inner > 1 else 1)
     moved = sum(root.shape.nbytes for root in region.roots)
     cost = estimate(region, walk, sweep, plan, moved + rereads, hardware)
     return Planned(plan, cost._replace(bytes_read=cost.bytes_read + rereads, bytes_written=moved))
+
+
+def _streams(region: Region, walk: Walk, space: Space) -> tuple[Element, ...]:
+    """The large reads that go straight through memory."""
+    large = [each for each in walk.loaded if region[each[0]].shape.nbytes >> 20]
+    return tuple(each for each in large if region.accesses.address(each) is space.position)
 
 
 def _row_start(region: Region, walk: Walk, space: Space) -> Expr:

@@ -21,6 +21,7 @@ from hloscope.planning.reductions import swept_inputs
 from hloscope.planning.region import Element
 
 _LINE_BYTES = 128
+_AHEAD_BYTES = 2048
 
 
 class Step(NamedTuple):
@@ -232,6 +233,9 @@ def _reduce(
                 mask = k.holds([Bound(lane(plan.width), lanes)])
             for accumulator, reducer, each in zip(accumulators, reducers, values, strict=True):
                 accumulator.add(reducer.enter(each), mask)
+            for element in plan.prefetched if stage is plan.stages[0] else ():
+                buffer, at = fused.inputs[element[0]], point(region.accesses.address(element))
+                prefetch(k, buffer, at + _AHEAD_BYTES // bytes_of(buffer.type))
             for element, stash in stashes.items():
                 store(k, stash, point["slot"], fused.value(element, point))
 

@@ -12,6 +12,7 @@ class HostBuilder(KernelBuilder):
     """Makes `void name(i64 *arguments, i64 first_block, i64 last_block)`."""
 
     aligned_access = False
+    address_type = "i64"
 
     def _position(self) -> tuple[Value, Value]:
         return self.named("i64", "%block"), self.named("i32", "%thread")

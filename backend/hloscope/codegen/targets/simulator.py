@@ -19,6 +19,7 @@ _POISON = 0xFF  # NaN in every float type
 
 class SimulatorBuilder(HostBuilder):
     aligned_access = True
+    address_type = ""
 
     def __init__(self, name: str, plan: Plan, arguments: Sequence[Argument]) -> None:
         super().__init__(name, plan, arguments)
