@@ -174,3 +174,15 @@ def test_narrow_elements_off_a_boundary_still_load_16_bytes(dtype, start):
     x = np.arange(533).astype(module.signature.result.dtype.numpy)
     (kernel,) = check_everywhere(module, [x, np.int32(start)], tolerance=0)
     assert re.search(r"ld\.global\.nc\.(v4\.b32|v2\.b64)", kernel.ptx())
+
+
+def test_an_index_from_a_short_reduction_serves_a_whole_vector():
+    check_everywhere(
+        module_of("""
+            table = f32[30,16] parameter(0)
+            parts = s32[5,3] parameter(1)
+            rows = s32[5] reduce(parts, s32[] constant(0)), dimensions={1}, to_apply=add_s32
+            ROOT y = f32[5,16] gather(table, rows), offset_dims={1}, collapsed_slice_dims={0},
+                start_index_map={0}, index_vector_dim=1, slice_sizes={1,16}
+        """)
+    )

@@ -171,6 +171,8 @@ class KernelBuilder(Function, ABC):
             value = value // atom.divisor if atom.divisor > 1 else value
             self.cache[atom.text] = value % atom.radix if atom.radix else value
         known: Value = self.cache[atom.text]
+        # A value may have been made as a vector although its index turned out to have no lanes.
+        known = known if atom.lanes > 1 else known[0]
         value = known.resize(type, signed=atom.low < 0).splat(atom.lanes)
         return value * weight if weight != 1 else value
 
