@@ -41,6 +41,7 @@ def test_the_tile_picture_shows_what_padding_and_tiling_are_for(app):
     app.open_example("A tiled transpose")
     app.view("Kernels")
     expect(phase("Read the input")).to_contain_text("coalesced")
+    expect(phase("Read the shared tile")).to_contain_text("no conflicts")
     touched = phase("Read the shared tile").locator(".now")
     expect(touched).not_to_have_attribute("d", touched.get_attribute("d"))
 

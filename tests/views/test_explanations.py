@@ -5,7 +5,7 @@ import pytest
 
 import hloscope
 from hloscope.analysis.inputs import make_inputs
-from hloscope.examples import NAMES
+from hloscope.examples import NAMES, example
 from hloscope.ir import DType, array_shape
 from hloscope.views import fusions, kernels, memory, summary, tiles
 from hloscope.views.arrays import array_view
@@ -84,20 +84,24 @@ def excess(**choices):
 
 
 def test_tiling_coalesces_and_padding_spreads_the_banks():
-    load, put, take, store = excess()
-    assert load == store == 1
-    assert max(put, take) <= 2
+    assert excess() == [1, 1, 1, 1]
     assert excess(pad_tiles=False)[2] >= 8
     assert excess(tile_transposes=False) == [8, 1]  # one f32 is used of each sector of 32 bytes
 
 
-def test_each_phase_touches_each_element_of_the_tile_once():
-    session = example_session("tiled_transpose")
+@pytest.mark.parametrize("dtype", ["f32", "bf16", "s8"])
+def test_each_phase_touches_each_element_of_the_tile_once(dtype):
+    session = session_of(example("tiled_transpose").text.replace("f32", dtype))
     (kernel,) = kernels.kernels_by_id(session).values()
     for phase in tiles.access_phases(session, kernel.instruction.id):
         firsts = [cell for request in phase.requests for cell in request.cells]
         cells = [first + offset for first in firsts for offset in range(phase.width)]
         assert len(cells) == len(set(cells)) == kernel.plan.tiling.volume
+        if phase.memory == "shared":
+            drawn = {cell for cell, bank in enumerate(phase.cell_banks) if bank is not None}
+            assert drawn == set(cells)
+            for request in phase.requests:
+                assert all(request.banks[phase.cell_banks[cell]] for cell in request.cells)
 
 
 def test_a_kernel_runs_as_a_module_of_its_own():

@@ -1,5 +1,6 @@
 """What each warp of a kernel's first block touches, by the index maps that its emitter follows."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -38,8 +39,7 @@ class AccessPhase:
     columns: int
     itemsize: int
     width: int  # elements that a lane asks for at once
-    pitch: int  # of a shared tile's rows, of which the last `padding` cells are never used
-    padding: int
+    cell_banks: list[int | None]  # of shared memory: each cell's bank, or None for padding
     requests: list[WarpRequest]
 
 
@@ -151,24 +151,31 @@ def _global(title: str, addresses: Array, itemsize: int) -> AccessPhase:
 
     columns = per_row * per_sector
     return AccessPhase(
-        title, "global", rows, columns, itemsize, width, columns, 0, [*map(describe, requests)]
+        title, "global", rows, columns, itemsize, width, [], [*map(describe, requests)]
     )
 
 
 def _shared(title: str, slots: Array, itemsize: int, plan: TransposePlan) -> AccessPhase:
     tiling = plan.tiling
     pitch = tiling.row + tiling.padding
-    columns = pitch * max(1, WARP // pitch)  # thin rows are drawn several abreast
+    columns = pitch * max(
+        1, math.isqrt(tiling.volume) // pitch
+    )  # thin rows are drawn several abreast
     width, requests = _requests(slots, itemsize)
+    # Rows are drawn aligned, whatever else lies between them in memory.
+    used = np.unique(slots)
+    cells = np.arange(len(used)) // tiling.row * pitch + np.arange(len(used)) % tiling.row
+    rows = ceil_div(int(cells[-1]) + 1, columns)
+    bank_of = dict(zip(cells.tolist(), (used * itemsize // _WORD % _BANKS).tolist(), strict=True))
 
     def describe(request: Array) -> WarpRequest:
         words = np.unique((request[..., None] * itemsize + np.arange(itemsize)) // _WORD)
         banks = np.bincount(words % _BANKS, minlength=_BANKS)
         ideal = ceil_div(len(words), _BANKS)
-        return WarpRequest(request[:, 0].tolist(), int(banks.max()), ideal, banks.tolist())
+        firsts = cells[np.searchsorted(used, request[:, 0])]
+        return WarpRequest(firsts.tolist(), int(banks.max()), ideal, banks.tolist())
 
-    rows = ceil_div(tiling.shared_elements, columns)
-    described = [*map(describe, requests)]
+    cell_banks = [bank_of.get(cell) for cell in range(rows * columns)]
     return AccessPhase(
-        title, "shared", rows, columns, itemsize, width, pitch, tiling.padding, described
+        title, "shared", rows, columns, itemsize, width, cell_banks, [*map(describe, requests)]
     )

@@ -14,7 +14,7 @@ type Phase = Api["AccessPhase"];
 type Request = Api["WarpRequest"];
 
 const TICK_MS = 260;
-const [SECTOR, WORD, BANKS] = [32, 4, 32];
+const [SECTOR, BANKS] = [32, 32];
 
 export function Accesses({ row, variant }: { row: Api["KernelRow"]; variant: Variant }) {
   const resource = useData<Phase[]>(modulePath(`kernels/${row.id}/accesses`));
@@ -97,7 +97,7 @@ function cellsPath(cells: number[], { columns }: Phase, width: number): string {
 const hue = (bank: number) => `oklch(0.7 0.14 ${(bank * 360) / BANKS})`;
 
 function Backdrop({ phase }: { phase: Phase }) {
-  const { rows, columns, itemsize, pitch, padding } = phase;
+  const { rows, columns, itemsize, cell_banks } = phase;
   if (phase.memory === "global") {
     const perSector = SECTOR / itemsize;
     const borders = Array.from({ length: columns / perSector - 1 }, (_, n) => (n + 1) * perSector);
@@ -109,16 +109,13 @@ function Backdrop({ phase }: { phase: Phase }) {
       </>
     );
   }
-  const cells = Array.from({ length: rows * columns }, (_, cell) => cell);
-  const banks = Map.groupBy(
-    cells.filter((cell) => cell % pitch < pitch - padding),
-    (cell) => Math.floor((cell * itemsize) / WORD) % BANKS,
-  );
+  const banks = Map.groupBy(cell_banks.keys(), (cell) => cell_banks[cell]);
   return (
     <g class="hues">
-      {[...banks].map(([bank, inBank]) => (
-        <path fill={hue(bank)} d={cellsPath(inBank, phase, 1)} />
-      ))}
+      {[...banks].map(
+        ([bank, inBank]) =>
+          typeof bank === "number" && <path fill={hue(bank)} d={cellsPath(inBank, phase, 1)} />,
+      )}
     </g>
   );
 }
@@ -129,7 +126,7 @@ function Picture({ phase, order, at }: { phase: Phase; order: number; at: number
   const backdrop = useMemo(() => <Backdrop phase={phase} />, [phase]);
   const mean = (key: "cost" | "ideal") =>
     requests.reduce((sum, each) => sum + each[key], 0) / requests.length;
-  const excess = mean("cost") / mean("ideal");
+  const excess = Math.round((10 * mean("cost")) / mean("ideal")) / 10;
   const [one, many, good, bad] =
     memory === "global"
       ? ["sector", "sectors", "coalesced", `${number(excess)}× the traffic`]
