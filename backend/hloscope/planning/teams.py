@@ -61,6 +61,8 @@ def _rows(demand: Demand, hardware: Hardware) -> ReducePlan:
     each = max(1, min(each, kept * vectors // (hardware.cores * 512)))
     team = ceil_div(vectors, each)
     team = power_of_two_above(team) if team < WARP else ceil_div(team, WARP) * WARP
+    if 8 < team <= WARP and -vectors % team >= team // 2:
+        team //= 2  # half of it would idle through the last step
     # A thread of 1,024 has 64 registers, too few for several sweeps of wide vectors.
     most = 512 if demand.carries and width > 4 else 1024
     team = min(team, most if demand.carries or kept < 4 * hardware.cores else 256)

@@ -77,10 +77,15 @@ class _Rows(Sweeper):
         row = k.clamp(*self.alive)
         self.kept = ({"k": row},)
         self._start = plan.start and plan.start.substitute({"k": row})
+        # With the row's first vector taken last, only the last steps have lanes to mask.
+        self._rotated = bool(self._start) and not plan.scans
 
     def _position(self, step: Expr) -> tuple[Expr, list[Bound]]:
         plan = self.plan
-        first = (step * plan.team + self.team.member) * plan.width
+        vector = step * plan.team + self.team.member
+        if self._rotated:
+            vector = (vector + 1) % (plan.steps * plan.team)
+        first = vector * plan.width
         # A thread that is alone knows where the row ends, and takes a narrower vector there.
         lanes = min(plan.width, plan.reduced - first.low) if plan.team == 1 else plan.width
         r = first + lane(lanes)
@@ -92,6 +97,8 @@ class _Rows(Sweeper):
 
     def _full_steps(self) -> range:
         plan = self.plan
+        if self._rotated:
+            return range((plan.reduced // plan.width - 1) // plan.team)
         return range(bool(plan.start), plan.reduced // (plan.team * plan.width))
 
 
