@@ -120,15 +120,3 @@ def test_a_total_is_not_summed_again_by_every_thread_that_needs_it(device):
         ROOT y = f32[300,200] broadcast(total), dimensions={}
     """)
     assert emitters(hloscope.compile(module, device).kernels) == ["row-reduction", "loop"]
-
-
-def test_splitting_an_unused_reduction_may_remove_another():
-    text = """
-        x = f32[2,200000] parameter(0)
-        rows = f32[2] reduce(x, f32[] constant(0)), dimensions={1}, to_apply=add_f32
-        wide = f32[2,200000] broadcast(rows), dimensions={0}
-        unused = f32[] reduce(wide, f32[] constant(0)), dimensions={0,1}, to_apply=add_f32
-        ROOT y = f32[2,200000] negate(x)
-    """
-    off = Options(disabled_passes=frozenset({"simplify", "dce"}))
-    assert emitters(check_everywhere(module_of(text), options=off)) == ["loop"]

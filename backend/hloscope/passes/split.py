@@ -7,7 +7,7 @@ from hloscope.analysis.control_flow import regions
 from hloscope.analysis.reducers import combining_op, init_can_repeat
 from hloscope.hardware import Hardware
 from hloscope.indexing.maps import reduced_axes
-from hloscope.ir import Computation, Instruction, Layout, Shape, array_shape
+from hloscope.ir import Computation, DType, Instruction, Layout, Shape, array_shape
 from hloscope.ops.builder import Callee
 from hloscope.passes.context import Context
 from hloscope.passes.editing import builder, remove_unused, replace
@@ -22,6 +22,7 @@ from hloscope.planning.spaces import space_of
 _MOST_CONCATENATED = 64
 _IDENTITIES = {"add": -0.0, "multiply": 1, "xor": 0}
 _STRIP_BYTES = 128
+_ROW_MULTIPLE = 256  # elements that a part of a row is a multiple of
 _CPU_CACHED = 128 << 10
 
 
@@ -82,6 +83,26 @@ def _hoist_init(
     return bare
 
 
+def _widen(rewriter: Rewriter, computation: Computation, op: Instruction) -> Instruction | None:
+    """One kernel keeps a sum or product of narrow floats in f32. So must two, between them."""
+    opcode = combining_op(rewriter.module.computations[op.attrs["to_apply"]])
+    x, init = computation.operands(op)[:2]
+    if opcode not in ("add", "multiply") or not x.shape.dtype.is_float or x.shape.dtype.bits >= 32:
+        return None
+    build = builder(rewriter, computation, op)
+    wide = build.op(
+        "reduce",
+        build.op("convert", x, shape=x.shape.with_dtype(DType.F32)),
+        build.constant(float(init.attrs["value"].arrays[0]), DType.F32),
+        shape=op.shape.with_dtype(DType.F32),
+        dimensions=op.attrs["dimensions"],
+        to_apply=build.combiner(opcode, DType.F32),
+    )
+    replace(rewriter, computation, op, build.op("convert", wide, shape=op.shape))
+    rewriter.record("widen_reduce", f"the parts of {op} would each round to {x.shape.dtype}", op)
+    return wide
+
+
 def _pieces(op: Instruction, x: Shape, hardware: Hardware) -> tuple[int, str]:
     """Into how many parts the reduced elements should be cut, and why."""
     if not (space := space_of(op, x)):
@@ -120,6 +141,8 @@ def _split_reduce(
     pieces, why = _pieces(op, x, hardware)
     if pieces < 2 or any(each.shape.layout != x.layout for each in arrays):
         return None
+    if wide := _widen(rewriter, computation, op):
+        return wide
 
     # In memory order, with neighbouring axes of one kind made one.
     kept, reduced = reduced_axes(op, x)
@@ -128,9 +151,14 @@ def _split_reduce(
         (is_reduced, math.prod(x.dims[axis] for axis in run))
         for is_reduced, run in groupby(axes, reduced.__contains__)
     ]
-    cut = merged.index(max(merged))
+    # The longest reduced axis is cut, unless it is the row and too short to give enough parts.
+    multiples = [*[1] * (len(merged) - 1), _ROW_MULTIPLE]
+    cut = max(
+        (axis for axis, (is_reduced, _) in enumerate(merged) if is_reduced),
+        key=lambda axis: (2 * merged[axis][1] >= pieces * multiples[axis], merged[axis][1]),
+    )
     extent = merged[cut][1]
-    length = _piece_length(extent, min(pieces, extent), 256 if cut == len(merged) - 1 else 1)
+    length = _piece_length(extent, min(pieces, extent), multiples[cut])
     if length >= extent:
         return None
     pieces = ceil_div(extent, length)
