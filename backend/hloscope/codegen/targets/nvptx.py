@@ -9,8 +9,8 @@ from hloscope.codegen.targets import libdevice
 from hloscope.codegen.values import Value, join, widen_alike
 from hloscope.planning.plans import Plan
 
-_LOG2E_HIGH = 1.4426950216293335  # log2(e) as an f32
-_LOG2E_LOW = math.log2(math.e) - _LOG2E_HIGH
+_LN4 = math.log(4)
+_LN4_HIGH = 1.3862943649291992  # as an f32
 _PURE = "nounwind willreturn memory(none)"
 _HALF_PRECISION, _BFLOAT_PRECISION = 11, 8
 
@@ -94,13 +94,16 @@ class NvptxBuilder(KernelBuilder):
             return self._ptx("tanh.approx", x)
         if function != "exp":
             return None
+        # The square of e^(x/2), since the quick form of `ex2` gives no subnormals.
         if precision <= _HALF_PRECISION:
-            return self._ptx("ex2.approx", x * _LOG2E_HIGH)
-        # What rounding takes from the exponent comes back as a factor near 1.
+            root = self._ptx("ex2.approx.ftz", x * (1 / _LN4))
+            return root * root
         x = x.intrinsic("maximum", -128).intrinsic("minimum", 128)
-        exponent = x * _LOG2E_HIGH
-        lost = x.multiply_add(_LOG2E_LOW, x.intrinsic("fma", _LOG2E_HIGH, -exponent))
-        return self._ptx("ex2.approx", exponent) * lost.multiply_add(math.log(2), 1)
+        exponent = x * (1 / _LN4)
+        root = self._ptx("ex2.approx.ftz", exponent)
+        # What rounding took from the exponent comes back as a factor near 1.
+        lost = exponent.intrinsic("fma", _LN4_HIGH - _LN4, exponent.intrinsic("fma", -_LN4_HIGH, x))
+        return root.multiply_add(lost, root) * root
 
     def divide(self, x: Value, y: Value, precision: int) -> Value:
         if x.type != "float":
