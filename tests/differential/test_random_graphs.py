@@ -22,6 +22,9 @@ def test_reference_matches_xla(kind, seed):
     module, inputs = random_graph(seed, steps=[kind])
     if has_mixed_precision(module):
         pytest.skip("XLA refuses a variadic op on floats of several widths")
+    windows = [w for each in module.entry.instructions for w in each.attrs.get("window", ())]
+    if any(w.size > 1100 for w in windows):
+        pytest.skip("XLA can need memory for the square of a window's size")
     assert_reference_matches_xla(module, inputs)
 
 
