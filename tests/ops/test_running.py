@@ -84,8 +84,10 @@ def test_bad_inputs_are_explained(tmp_path):
     with pytest.raises(hloscope.InputError, match="takes 1 array"):
         check_inputs(module, [])
     np.save(tmp_path / "objects.npy", np.array([{}, {}]))
-    with pytest.raises(hloscope.InputError, match="cannot be read"):
-        load_inputs(module, [tmp_path / "objects.npy"])
+    (tmp_path / "notes.txt").write_text("1 2")
+    for name in ("objects.npy", "notes.txt"):
+        with pytest.raises(hloscope.InputError, match="is not a complete"):
+            load_inputs(module, [tmp_path / name])
 
 
 @pytest.mark.parametrize("rows", [3, 500])

@@ -112,12 +112,18 @@ def load_inputs(module: Module, files: Sequence[Path | IO[bytes]]) -> list[Array
     """Checked inputs from .npy and .npz files: by name where all are named, else in order."""
     named: list[tuple[str, Array]] = []
     for file in files:
+        label = file if isinstance(file, Path) else "the file"
         try:
             loaded = np.load(file, allow_pickle=False)
             named += [("", loaded)] if isinstance(loaded, np.ndarray) else loaded.items()
-        except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
-            name = file if isinstance(file, Path) else "the file"
-            raise InputError(f"{name} cannot be read as .npy or .npz: {error}") from error
+        except (OSError, MemoryError) as error:
+            raise InputError(f"{label} cannot be read: {error}") from error
+        except (ValueError, EOFError, zipfile.BadZipFile) as error:
+            # NumPy's own message takes any unknown file for a pickle, and advises trusting it.
+            raise InputError(
+                f"{label} is not a complete .npy or .npz file of numbers. "
+                "Write one with numpy.save or numpy.savez."
+            ) from error
     wanted, by_name = module_inputs(module), dict(named)
     arrays = [array for _, array in named]
     if len(named) == len(wanted) and all(each.name in by_name for each in wanted):
