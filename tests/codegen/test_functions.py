@@ -112,3 +112,11 @@ def test_integer_edges(opcode, device):
     np.testing.assert_array_equal(
         *run(device, opcode, "s32", *(x.ravel() for x in np.meshgrid(edges, edges)))
     )
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("opcode", ["add", "multiply", "subtract"])
+def test_bf16_arithmetic_rounds_and_keeps_every_nan(opcode, device):
+    x = np.arange(1 << 16, dtype=np.uint16).view(DType.BF16.numpy)
+    actual, expected = run(device, opcode, "bf16", x, np.roll(x, 77))
+    assert_same_bits([actual], [expected])

@@ -120,3 +120,13 @@ def test_a_total_is_not_summed_again_by_every_thread_that_needs_it(device):
         ROOT y = f32[300,200] broadcast(total), dimensions={}
     """)
     assert emitters(hloscope.compile(module, device).kernels) == ["row-reduction", "loop"]
+
+
+def test_thin_columns_stay_split_over_the_cores():
+    module = module_of("""
+        x = f32[1000000,3] parameter(0)
+        ROOT sums = f32[3] reduce(x, f32[] constant(0)), dimensions={0}, to_apply=add_f32
+    """)
+    first, _ = hloscope.compile(module, "simulator").kernels
+    assert first.plan.blocks > 132
+    assert first.cost.bytes_read < 1.1 * module.signature.parameters[0].nbytes

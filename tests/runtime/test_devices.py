@@ -37,6 +37,11 @@ def test_a_missing_gpu_is_explained_and_the_default_is_the_cpu(machine, load, me
     assert hloscope.compile(MODULE).device.name == "cpu"
 
 
+def test_text_is_not_taken_for_a_module():
+    with pytest.raises(TypeError, match="from parse or load, not a str"):
+        hloscope.compile(str(MODULE))
+
+
 def test_an_unknown_device_lists_the_known_ones():
     with pytest.raises(ValueError, match="gpu, simulator, cpu"):
         hloscope.compile(MODULE, "tpu")

@@ -122,11 +122,12 @@ class KernelBuilder(Function, ABC):
             operands = f"{self.step(pointer, value.type, n)}, {value[n]}"
             self.emit(value.type, 1, f'atomicrmw {op} {operands} syncscope("device") monotonic')
 
-    def to_bfloat(self, x: Value) -> Value:
+    def to_bfloat(self, x: Value, short_nans: bool) -> Value:
         """The bits of a float rounded to bfloat16, ties to even."""
         bits = x.as_bits()
         rounded = (bits + (((bits >> 16) & 1) + 0x7FFF)) >> 16
-        return x.is_nan().select(0x7FC0, rounded).resize("i16")
+        # Rounding the low bits of a NaN could carry into its exponent and sign.
+        return (rounded if short_nans else x.is_nan().select(0x7FC0, rounded)).resize("i16")
 
     def from_bfloat(self, bits: Value) -> Value:
         return (bits.resize("i32") << 16).bitcast("float")

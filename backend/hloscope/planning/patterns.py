@@ -94,7 +94,7 @@ def waste(address: Expr, offsets: tuple[int, ...], fastest: Expr, itemsize: int)
     samples: dict[str, Array | int] = {
         fastest.atom.name: np.arange(min(_SAMPLES, fastest.high + 1))[:, None]
     }
-    if loops := sorted(name for name in address.variables if name.startswith("step")):
+    if loops := sorted(address.variables - fastest.variables - {"k"}):
         samples[loops[0]] = np.arange(SECTOR // itemsize)
     reached = set(np.add.outer(values_of(address, samples), offsets).ravel().tolist())
     if len(reached) * itemsize < SECTOR:

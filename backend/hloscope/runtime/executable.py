@@ -192,4 +192,6 @@ def compile(
     module: Module, device: str | None = None, options: Options | None = None
 ) -> Executable:
     """Compile for "gpu", "simulator" or "cpu": by default the GPU where one works, else the CPU."""
+    if not isinstance(module, Module):
+        raise TypeError(f"compile takes a module from parse or load, not a {type(module).__name__}")
     return Executable(module, open_device(device or default_device_name()), options or Options())

@@ -27,7 +27,8 @@ def convert(k: KernelBuilder, stored: Value, source: DType, target: DType) -> Va
     if target.is_complex:
         real = convert(k, stored, source, target.real)
         return pack(Complex(real, real.like(0)))
-    return narrow(k, _convert_real(widen(k, stored, source), source, target), target)
+    converted = _convert_real(widen(k, stored, source), source, target)
+    return narrow(k, converted, target, short_nans=not source.is_float)
 
 
 def _convert_real(x: Value, source: DType, target: DType) -> Value:

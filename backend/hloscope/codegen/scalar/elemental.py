@@ -22,6 +22,7 @@ from hloscope.ir import Computation, DType, Instruction, Kind, Module
 from hloscope.ops import ELEMENTWISE
 
 _ORDERINGS = {"LT": "lt", "LE": "le", "GT": "gt", "GE": "ge"}
+_PASSES_NANS_ON = ("add", "subtract", "multiply", "divide", "maximum", "minimum", "negate", "abs")
 _PRED_ARITHMETIC = {"add": "or", "multiply": "and"}
 
 
@@ -82,7 +83,8 @@ def _arithmetic(
         return pack(z) if isinstance(z, Complex) else z
     working = [widen(k, each, dtype) for each in operands]
     if dtype.is_float:
-        return narrow(k, floats.compute(k, opcode, working, precision), result)
+        computed = floats.compute(k, opcode, working, precision)
+        return narrow(k, computed, result, short_nans=opcode in _PASSES_NANS_ON)
     if dtype is DType.PRED:
         opcode = _PRED_ARITHMETIC.get(opcode, opcode)
     return narrow(k, integers.compute(k, opcode, working, dtype.kind is Kind.SIGNED), result)

@@ -47,12 +47,12 @@ def widen(k: KernelBuilder, stored: Value, dtype: DType) -> Value:
     return stored if dtype.bits >= 32 else minifloats.decode(stored, dtype)
 
 
-def narrow(k: KernelBuilder, value: Value, dtype: DType) -> Value:
-    """The inverse of `widen`, rounding to nearest."""
+def narrow(k: KernelBuilder, value: Value, dtype: DType, short_nans: bool = False) -> Value:
+    """The inverse of `widen`, rounding to nearest. Short NaNs have no bits beyond `dtype`'s."""
     if not dtype.is_float:
         return value.resize(storage_type(dtype), signed=dtype is DType.S1)
     if dtype is DType.BF16:
-        return k.to_bfloat(value)
+        return k.to_bfloat(value, short_nans)
     if dtype is DType.F16:
         return value.cast("fptrunc", "half").as_bits()
     return value if dtype.bits >= 32 else minifloats.encode(value, dtype)

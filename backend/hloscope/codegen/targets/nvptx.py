@@ -69,7 +69,7 @@ class NvptxBuilder(KernelBuilder):
         )
         return None
 
-    def to_bfloat(self, x: Value) -> Value:
+    def to_bfloat(self, x: Value, short_nans: bool) -> Value:
         # In this form LLVM can do a widened op in bf16 itself, two at a time.
         return x.cast("fptrunc", "bfloat").as_bits()
 
