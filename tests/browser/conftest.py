@@ -25,18 +25,32 @@ def server(tmp_path_factory):
         yield server
 
 
-@pytest.fixture
-def app(browser, server):
-    """A fresh page, which may neither throw, nor break the policy, nor ask another host."""
+@pytest.fixture(scope="module")
+def tab(browser):
+    """One for many tests: starting a renderer takes longer than most of them do."""
     page = browser.new_page(viewport={"width": 1280, "height": 800})
     page.set_default_timeout(PATIENCE_MS)
+    return page
+
+
+@pytest.fixture
+def app(tab, server):
+    """The page, which may neither throw, nor break the policy, nor ask another host."""
     faults, requests = [], []
-    page.on("pageerror", faults.append)
-    page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
-    page.on("request", lambda request: requests.append(request.url.removeprefix("blob:")))
-    yield App(page, server)
-    is_too_wide = page.evaluate("document.documentElement.scrollWidth > innerWidth")
-    page.close()
+    listeners = {
+        "pageerror": lambda error: faults.append(error),
+        "console": lambda line: "Security Policy" in line.text and faults.append(line.text),
+        "request": lambda request: requests.append(request.url.removeprefix("blob:")),
+    }
+    for listener in listeners.items():
+        tab.on(*listener)
+    yield App(tab, server)
+    for listener in listeners.items():
+        tab.remove_listener(*listener)
+    is_too_wide = tab.evaluate("document.documentElement.scrollWidth > innerWidth")
+    tab.evaluate("localStorage.clear()")
+    tab.context.clear_cookies()
+    tab.emulate_media(color_scheme="light")
     assert not faults
     assert not is_too_wide
     assert all(url.startswith(server.origin) for url in requests)

@@ -32,6 +32,8 @@ def test_a_kernel_has_its_code_and_downloads_as_a_module(app):
     for first in ("column-reduction", "row-reduction"):
         sort.click()
         expect(app.rows("Kernels").first).to_contain_text(first)
+    app.page.get_by_label("Filter kernels").fill("gemm")
+    expect(app.page.get_by_role("main")).to_contain_text("No kernel has that")
 
 
 def test_the_tile_picture_shows_what_padding_and_tiling_are_for(app):
@@ -65,6 +67,16 @@ def test_memory_leads_from_the_peak_to_its_cause(app):
     app.button("Back to the peak").click()
     app.link("scores").click()
     expect(app.node("scores")).to_have_class(re.compile("selected"))
+
+
+def test_weights_do_not_flatten_the_memory_chart(app):
+    sliced = "ROOT y = f32[1,1024] slice(x), slice={[0:1], [0:1024]}"
+    app.upload(("row.hlo", f"ENTRY e {{\nx = f32[1024,1024] parameter(0)\n{sliced}\n}}"))
+    app.view("Memory")
+    ticks = app.page.get_by_role("img", name="Live bytes").locator("g text")
+    expect(ticks.last).to_have_text("4 KiB")
+    app.page.get_by_label("With parameters and constants").check()
+    expect(ticks.last).to_have_text("4 MiB")
 
 
 def test_a_module_against_its_clones(app):

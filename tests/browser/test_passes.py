@@ -41,6 +41,11 @@ def test_the_selection_is_shared_followed_and_in_the_address(app):
 
 def test_loops_and_fusions_open_and_close(app):
     app.open_example("A loop that negotiates")
+    app.inspector.get_by_text("Layout copy: start").click()
+    expect(app.page.locator(".node.want .title")).to_contain_text(["initial", "loop"])
+    expect(app.page.locator(".edge.want")).to_have_count(2)  # unbroken, through the tuple
+    expect(app.page.locator(".legend .stroke")).to_have_text(["has", "wanted"])
+    app.page.keyboard.press("Escape")
     app.button("Open loop").click()
     expect(app.crumbs).to_have_text("mainbody")
     app.step("fusion")
@@ -100,6 +105,12 @@ def test_why_two_were_not_fused_and_forcing_it(app):
 
 def test_picking_two_instructions_and_forbidding_their_fusion(app):
     app.open_example("Softmax in one kernel")
+    app.step("fusion")
+    app.timeline.get_by_role("link", name="fuse elementwise weights").click()
+    expect(app.page.locator(".node.subject .title")).to_have_text(
+        ["wide_max", "shifted", "weights"]
+    )
+    app.step("input")
     app.node("shifted").click()
     app.node("weights").click(modifiers=["Shift"])
     expect(app.inspector.get_by_role("heading").first).to_have_text("One kernel")

@@ -171,3 +171,14 @@ def test_serve_opens_its_file_and_leaves_no_process(tmp_path):
         # Workers share the server's stderr, so it ends only when all of them have.
         assert process.communicate(timeout=60) == ("", "")
         assert process.returncode == 0
+
+
+def test_what_has_no_kernel_is_named(cli):
+    done = cli("compile", "-", "--emit", "ptx", stdin=CUSTOM_CALL)
+    assert (done.status, done.out) == (0, "")
+    assert "y cannot run" in done.err
+
+
+def test_an_output_with_no_folder_is_refused_before_the_run(cli, tmp_path):
+    done = cli("run", "-", "--output", tmp_path / "absent" / "x.npz", stdin=CUSTOM_CALL)
+    assert "there is no folder" in done.err

@@ -130,3 +130,8 @@ def test_a_deleted_module_leaves_nothing(client, upload, home):
     assert client.delete(module).status_code == 204
     assert client.get(module).status_code == 404
     assert not any(b"private" in path.read_bytes() for path in home.rglob("data"))
+
+
+def test_a_body_that_is_not_declared_as_json_is_told_so(client, upload):
+    answer = client.post(f"{upload(NEGATE)}/runs", content='{"device": "cpu"}')
+    assert "Content-Type: application/json" in answer.json()["message"]

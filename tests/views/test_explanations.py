@@ -66,6 +66,41 @@ def test_what_cannot_fuse_offers_no_button():
         assert word in answer.why
 
 
+APART = """HloModule apart
+ENTRY main {
+  x = f32[2048,2048] parameter(0)
+  y = f32[2048,2048] parameter(1)
+  sines = f32[2048,2048] sine(x)
+  cosines = f32[2048,2048] cosine(y)
+  product = f32[2048,2048] dot(sines, sines), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+  squashed = f32[2048,2048] tanh(product)
+  ROOT both = tuple(squashed, cosines)
+}"""
+
+
+def test_kernels_with_no_edge_between_them_are_weighed_on_request():
+    session = session_of(APART)
+    answer = ask(session, "sines", "cosines")
+    estimates = {row.contents: row.seconds for row in kernels.kernel_rows(session)}
+    assert answer.unfused_seconds == pytest.approx(estimates["sine"] + estimates["cosine"])
+    assert estimates["sine"] < answer.fused_seconds < answer.unfused_seconds
+    assert "would be faster" in answer.why
+
+
+@pytest.mark.parametrize(
+    ("pair", "words"),
+    [
+        (("sines", "squashed"), "product must run between"),
+        (("squashed", "sines"), "product must run between"),
+        (("cosines", "product"), "product is a dot"),
+    ],
+)
+def test_kernels_that_cannot_be_one_have_no_estimate(pair, words):
+    answer = ask(session_of(APART), *pair)
+    assert words in answer.why
+    assert (answer.fused, answer.fused_seconds, answer.pair) == (False, None, None)
+
+
 def test_a_copy_added_after_fusion_is_not_taken_for_its_operand():
     session = example_session("kv_cache")
     answer = fusions.why(session, id_of(session, "values"), copies(session)[0].id)

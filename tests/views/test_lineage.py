@@ -1,13 +1,18 @@
 """Following instructions over passes, and the texts that show each step."""
 
+import random
+
 import pytest
 
 from hloscope.examples import example
+from hloscope.passes.trace import replay
+from hloscope.views import replays
 from hloscope.views.inspection import inspect
 from hloscope.views.lineage import follow
 from hloscope.views.listing import listing
 from hloscope.views.origins import scope_of
 from hloscope.views.search import search
+from hloscope.views.snapshot import Index, Snapshot
 from support.sessions import example_session, id_of, session_of
 
 
@@ -83,3 +88,19 @@ def test_decisions_replay_the_same_in_any_order():
     assert forwards[-1] == str(session.step(step).module)
     for number in [*reversed(numbers), *numbers[::2]]:
         assert str(session.snapshot(step, number).module) == forwards[number]
+
+
+@pytest.mark.parametrize("name", ["loop_layout", "transformer_block"])
+def test_decisions_show_the_same_in_any_order(name, monkeypatch):
+    monkeypatch.setattr(replays, "_RUN_UP", 3)
+    session = session_of(example(name).text)
+    for number, step in list(enumerate(session.steps()))[1:]:
+        start, count = session.step(number - 1).module, len(step.decisions)
+        text = str(start)
+        for decision in [*reversed(range(count)), *random.Random(0).sample(range(count), count)]:
+            shown = session.snapshot(number, decision)
+            old, new = (replay(start, step.decisions[: decision + more]) for more in (0, 1))
+            assert list(shown.module.computations) == list(new.computations)
+            assert shown.records == Index(new).records
+            assert shown.marks == Snapshot(Index(old)).followed_by(new).marks
+        assert str(start) == text

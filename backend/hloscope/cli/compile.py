@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from hloscope.analysis.support import obstacles
+from hloscope.cli.printing import console
 from hloscope.errors import InputError
 from hloscope.views.graph.model import Viewpoint
 from hloscope.views.kernels import kernel_code, kernels_by_id
@@ -16,6 +18,9 @@ def emitted(
             raise InputError(f"--emit {form} needs all passes, so it cannot go with --after")
         if form == "ptx" and not session.context.hardware.is_gpu:
             raise InputError("only a GPU has PTX; use --emit llvm with --target cpu")
+        for obstacle in obstacles(session.module):
+            note = f"{obstacle.instruction} cannot run: {obstacle.reason}"
+            console(stderr=True).print(note, soft_wrap=True)
         return _kernels(session, form)
     step = session.step_number(after) if after else len(session.compilation.steps) - 1
     if form == "hlo":

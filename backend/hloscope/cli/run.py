@@ -5,6 +5,7 @@ from pathlib import Path
 
 from hloscope.analysis.inputs import INPUT_KINDS
 from hloscope.cli.printing import console, print_json, print_table, say
+from hloscope.errors import InputError
 from hloscope.views import labels, running
 from hloscope.views.arrays import ArrayView
 from hloscope.views.running import RunReport, RunRequest
@@ -17,6 +18,8 @@ _RESULTS_IN_FULL = 4
 def run_with_progress(
     session: Session, request: RunRequest, inputs: list[str] | None, output: Path | None
 ) -> RunReport:
+    if output and not output.parent.is_dir():
+        raise InputError(f"cannot write {output}: there is no folder {output.parent}")
     kinds = [kind for kind in INPUT_KINDS if [kind] == inputs]
     files = [] if kinds else [Path(each) for each in inputs or ()]
     request = replace(request, inputs=kinds[0]) if kinds else request

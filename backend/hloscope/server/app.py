@@ -63,6 +63,10 @@ async def _refuse(_: Request, error: Exception) -> Response:
             )
             response.status_code = error.status_code
             return response
+        case RequestValidationError(body=bytes()):
+            return problem_response(
+                Problem("input", "The body must be sent with `Content-Type: application/json`.")
+            )
         case RequestValidationError():
             faults = (
                 f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()

@@ -117,7 +117,8 @@ async def steps(module: Module) -> list[timeline.StepRow]:
 
 @router.get("/modules/{id}/steps/stream", response_model=timeline.StepRow)
 async def stream_steps(module: Module) -> Response:
-    return StreamingResponse(json_lines(module.stream(timeline.step_rows)), media_type=_JSON_LINES)
+    rows = module.stream(timeline.prepared_step_rows)
+    return StreamingResponse(json_lines(rows), media_type=_JSON_LINES)
 
 
 @router.get("/modules/{id}/steps/{step}/graph", response_model=Graph)

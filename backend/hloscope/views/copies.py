@@ -2,14 +2,18 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal
 
+from hloscope.ir.traversal import post_order
 from hloscope.passes.copies import Constraint, CopyRecord
 from hloscope.views import labels
 from hloscope.views.labels import Ref
 from hloscope.views.session import Session, memoized
 from hloscope.views.snapshot import Snapshot
 from hloscope.views.variants import LayoutChoice
+
+_PACKING = ("tuple", "get-tuple-element")
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,7 @@ class Demand:
     why: str
     layout: str
     chain: list[Ref]
+    path: list[int]  # the chain, the copy, and the tuples that join them
 
 
 @dataclass(frozen=True)
@@ -70,8 +75,8 @@ def _describe(session: Session, step: int, record: CopyRecord) -> Copy:
         record.why,
         record.remedy,
         _fate(session, record.id),
-        _demand(snapshot, record.have),
-        _demand(snapshot, record.want),
+        _demand(snapshot, record.have, record.id),
+        _demand(snapshot, record.want, record.id),
         [
             LayoutChoice(each.parameter, each.shape_index, each.layout.minor_to_major)
             for each in record.suggestion
@@ -101,8 +106,25 @@ def _fate(session: Session, id: int) -> str:
     )
 
 
-def _demand(snapshot: Snapshot, constraint: Constraint | None) -> Demand | None:
+def _demand(snapshot: Snapshot, constraint: Constraint | None, copy: int) -> Demand | None:
     if constraint is None:
         return None
     chain = [labels.ref(snapshot.records[id]) for id in constraint.chain if id in snapshot.records]
-    return Demand(constraint.kind, constraint.why, str(constraint.layout), chain)
+    path = [*(each.id for each in chain), copy]
+    for one, other in pairwise(path.copy()):
+        path += _tuples_between(snapshot, one, other) or _tuples_between(snapshot, other, one)
+    return Demand(constraint.kind, constraint.why, str(constraint.layout), chain, path)
+
+
+def _tuples_between(snapshot: Snapshot, producer: int, consumer: int) -> list[int]:
+    """The instructions that only pack and unpack an array on its way."""
+    records = snapshot.records
+
+    def packing(id: int) -> list[int]:
+        return [each for each in records[id].operands if records[each].opcode in _PACKING]
+
+    reached = [producer]
+    for id in post_order(packing(consumer), packing):
+        if id != producer and any(each in records[id].operands for each in reached):
+            reached.append(id)
+    return reached[1:]

@@ -4,8 +4,11 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from hloscope.ir import Instruction
+from hloscope.ir.traversal import post_order
 from hloscope.passes.fusion.verdicts import FusionVerdict
 from hloscope.passes.trace import Decision, Put
+from hloscope.planning.planner import plan_region
+from hloscope.planning.region import Accesses, Region, Unplannable
 from hloscope.views import labels
 from hloscope.views.labels import Ref
 from hloscope.views.lineage import follow, last_record
@@ -14,6 +17,8 @@ from hloscope.views.session import Session, memoized
 
 Members = frozenset[int]
 """The instructions of one kernel, by their ids before fusion."""
+
+_ALIASES = ("bitcast", "get-tuple-element")
 
 
 @dataclass(frozen=True)
@@ -34,32 +39,35 @@ class _Fusing:
         self._session = session
         number = session.step_number("fusion")
         self.before = session.snapshot(number - 1)
-        self._first_later_id = session.step(number).module.next_id
+        self._after = session.snapshot(number)
         self._kernels: dict[int, list[Members]] = defaultdict(list)
         self._made: dict[int, Members] = {}  # fusions and all else that outlining adds
         self._decisions: dict[int, list[Decision]] = defaultdict(list)
+        self._launchers: dict[Members, int] = {}  # each kernel's fusion
         for decision in session.step(number).decisions:
-            if decision.rule != "make_kernel":
+            added = [edit.new for edit in decision.edits if isinstance(edit, Put) and not edit.old]
+            fusion = next((each for each in added if each.opcode == "fusion"), None)
+            if fusion is None:
                 for id in decision.subjects:
                     self._decisions[id].append(decision)
                 continue
             members = frozenset(id for id in decision.subjects if id in self.before.records)
+            self._launchers[members] = fusion.id
             for id in members:
                 self._kernels[id].append(members)
-            puts = (edit for edit in decision.edits if isinstance(edit, Put) and not edit.old)
-            self._made |= {put.new.id: members for put in puts if put.new.id not in members}
+            self._made |= {each.id: members for each in added if each.id not in members}
 
     def locate(self, id: int) -> tuple[Instruction, list[Members]]:
         """An instruction of any step as the pass met it, and the kernels that compute it.
 
         There are none for an instruction that the pass never met.
         """
-        met = follow(self._session, id, self.before) if id < self._first_later_id else None
+        met = follow(self._session, id, self.before) if id < self._after.module.next_id else None
         if members := self._made.get(id):
             member = met if met is not None and met in members else max(members)
             return self.before.records[member], [members]
         if met is not None:
-            return self.before.records[met], self._kernels.get(met) or [frozenset([met])]
+            return self.before.records[met], self._kernels_of(met)
         if record := last_record(self._session, id):
             return record, []
         raise not_found(f"There is no instruction {id}.")
@@ -72,6 +80,41 @@ class _Fusing:
             for decision in self._decisions.get(id, ())
             if decision.declined == declined and others.intersection(decision.subjects) - {id}
         ]
+
+    def is_fusion(self, kernel: Members) -> bool:
+        return kernel in self._launchers
+
+    def go_between(self, one: Members, other: Members) -> Instruction | None:
+        """What needs a result of one fusion, and gives the other one an operand."""
+        ends = self._launchers[one], self._launchers[other]
+        body = self._after.home(ends[0])
+        for first, last in (ends, ends[::-1]):
+            later = {first}
+            for id in post_order([last], body.dependencies)[:-1]:
+                if not later.isdisjoint(body.dependencies(id)):
+                    if body[id].opcode not in _ALIASES:
+                        return body[id]
+                    later.add(id)
+        return None
+
+    def seconds(self, *kernels: Members) -> float:
+        """The estimate for one kernel that does the work of all. Raises Unplannable."""
+        members = dict.fromkeys(sorted(frozenset().union(*kernels)))
+        body, context = self.before.home(max(members)), self._session.context
+
+        def is_written(id: int) -> bool:
+            users = body.users(body[id])
+            readers = (kernel for user in users for kernel in self._kernels_of(user.id))
+            return id == body.root_id or not users or any(id not in each for each in readers)
+
+        roots = tuple(
+            body[id] for id in members if body[id].opcode != "constant" and is_written(id)
+        )
+        region = Region(Accesses(self.before.module, body), members, roots)
+        return plan_region(region, context.hardware, context.tiles).cost.seconds
+
+    def _kernels_of(self, id: int) -> list[Members]:
+        return self._kernels.get(id) or [frozenset([id])]
 
 
 @memoized
@@ -115,10 +158,12 @@ def why(session: Session, one: int, other: int) -> FusionAnswer:
             verdict.fused_seconds,
             (verdict.producer, verdict.consumer) if forcible else None,
         )
-    return FusionAnswer(*ends, False, _never_weighed(session, fusing, a, b))
+    if reason := _out_of_question(session, fusing, a, b):
+        return FusionAnswer(*ends, False, reason)
+    return _weighed_now(fusing, a, b, of_a[0], of_b[0])
 
 
-def _never_weighed(session: Session, fusing: _Fusing, a: Instruction, b: Instruction) -> str:
+def _out_of_question(session: Session, fusing: _Fusing, a: Instruction, b: Instruction) -> str:
     if "fusion" in session.context.options.disabled_passes:
         return "The fusion pass is turned off."
     if fusing.before.home(a.id) is not fusing.before.home(b.id):
@@ -126,7 +171,34 @@ def _never_weighed(session: Session, fusing: _Fusing, a: Instruction, b: Instruc
     for each in (a, b):
         if labels.category(each) == "value":
             return f"{each} is a {each.opcode}: it names memory, and is no work to share."
-    return (
-        f"The kernels of {a} and {b} pass no array to each other, and the fusion pass recorded "
-        "no saving from merging them."
+    return ""
+
+
+def _weighed_now(
+    fusing: _Fusing, a: Instruction, b: Instruction, of_a: Members, of_b: Members
+) -> FusionAnswer:
+    """The pass records only the pairs with an edge, so ask its cost model about this one."""
+
+    def because(
+        reason: str, apart: float | None = None, fused: float | None = None
+    ) -> FusionAnswer:
+        why = f"The kernels of {a} and {b} pass no array to each other. {reason}"
+        return FusionAnswer(labels.ref(a), labels.ref(b), False, why, apart, fused)
+
+    for each, kernel in (a, of_a), (b, of_b):
+        if not fusing.is_fusion(kernel):
+            return because(f"{each} is a {each.opcode}, which shares its kernel with nothing.")
+    if third := fusing.go_between(of_a, of_b):
+        return because(f"They cannot be one, as {third} must run between them.")
+    try:
+        apart, fused = fusing.seconds(of_a) + fusing.seconds(of_b), fusing.seconds(of_a, of_b)
+    except Unplannable as error:
+        return because(f"No kernel can do both: {error}.")
+    if fused >= apart:
+        return because("One kernel for both would be no faster.", apart, fused)
+    return because(
+        "One kernel for both would be faster, but the pass joins such kernels only where they are "
+        "near each other and either small or readers of one array.",
+        apart,
+        fused,
     )

@@ -81,7 +81,7 @@ def kernel_id(session: Session, id: int) -> int | None:
     final = session.final
     found = follow(session, id, final)
     while found is not None and found not in kernels_by_id(session):
-        caller = final.callers.get(final.home(found).name)
+        caller = final.caller(final.home(found))
         found = caller.id if caller else None
     return found
 

@@ -10,9 +10,10 @@ from hloscope.errors import InputError
 from hloscope.ir import Module
 from hloscope.passes.context import Context
 from hloscope.passes.pipeline import Compilation, run_passes
-from hloscope.passes.trace import Step, replay
+from hloscope.passes.trace import Step
 from hloscope.views.problems import not_found
-from hloscope.views.snapshot import Snapshot
+from hloscope.views.replays import Replays
+from hloscope.views.snapshot import Index, Snapshot
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -30,8 +31,7 @@ class Session:
         self._failure: Exception | None = None
         first = next(self._passes)
         self._steps = [first]
-        self._snapshots = [Snapshot(first.module)]
-        self._replayed = (0, 0, self._snapshots[0])  # the last step and decision asked for
+        self._snapshots = [Snapshot(Index(first.module))]
 
     @property
     def finished_steps(self) -> list[Step]:
@@ -63,7 +63,7 @@ class Session:
             return self._snapshots[number]
         if not 0 <= decision < len(step.decisions):
             raise not_found(f"{step.name} has no decision {decision}.")
-        return self._replay(number, decision)
+        return _replays(self, number).after(decision)
 
     @property
     def compilation(self) -> Compilation:
@@ -72,18 +72,6 @@ class Session:
     @property
     def final(self) -> Snapshot:
         return self.snapshot(len(self.compilation.steps) - 1)
-
-    def _replay(self, number: int, decision: int) -> Snapshot:
-        decisions = self._steps[number].decisions
-        step, done, snapshot = self._replayed
-        if (step, done) == (number, decision):
-            return snapshot
-        if step != number or done > decision:
-            done, snapshot = -1, self._snapshots[number - 1]
-        before = Snapshot(replay(snapshot.module, decisions[done + 1 : decision]))
-        snapshot = Snapshot(replay(before.module, [decisions[decision]]), before)
-        self._replayed = number, decision, snapshot
-        return snapshot
 
     def _reach(self, number: int) -> bool:
         """Run passes until step `number` exists. False if there is no such step."""
@@ -100,7 +88,7 @@ class Session:
                     raise
                 if step is None:
                     return False
-                self._snapshots.append(Snapshot(step.module, self._snapshots[-1]))
+                self._snapshots.append(self._snapshots[-1].followed_by(step.module))
                 self._steps.append(step)
         return True
 
@@ -118,6 +106,11 @@ def memoized(
         return cast(Result, session.memo[key])
 
     return cached
+
+
+@memoized
+def _replays(session: Session, number: int) -> Replays:
+    return Replays(session.step(number - 1).module, session.step(number).decisions)
 
 
 @memoized

@@ -1,5 +1,6 @@
 """A module at one moment, with the indexes that views need and what changed since the last one."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Literal
 
@@ -9,53 +10,74 @@ from hloscope.views.graph.outline import Outline
 Mark = Literal["", "added", "changed", "removed"]
 
 
-class Snapshot:
-    def __init__(self, module: Module, before: "Snapshot | None" = None) -> None:
+class Index:
+    """What is worked out once for a module, however many snapshots show it."""
+
+    def __init__(self, module: Module) -> None:
         self.module = module
-        self.before = before
-        # A pass that changed nothing hands on the same module, and so the same indexes.
-        self._twin = before if before and before.module is module else None
-        self._outlines: dict[str, Outline] = self._twin._outlines if self._twin else {}
+        self.outlines: dict[str, Outline] = {}
 
     @cached_property
     def records(self) -> dict[int, Instruction]:
-        if self._twin:
-            return self._twin.records
-        computations = self.module.computations.values()
-        return {each.id: each for body in computations for each in body.instructions}
+        return _records(self.module.computations.values())
 
     @cached_property
-    def _homes(self) -> dict[int, Computation]:
+    def homes(self) -> dict[int, Computation]:
         computations = self.module.computations.values()
         return {each.id: body for body in computations for each in body.instructions}
 
     @cached_property
+    def fusions(self) -> dict[str, Instruction]:
+        """Those of `callers` that are fusions, which are much quicker to find."""
+        found = [each for each in reversed(self.records.values()) if each.opcode == "fusion"]
+        return {each.attrs.get("calls", ""): each for each in found}
+
+    @cached_property
     def callers(self) -> dict[str, Instruction]:
-        """The first caller of each computation."""
-        if self._twin:
-            return self._twin.callers
         calling = (each for each in reversed(self.records.values()) if each.attrs)
         return {callee: each for each in calling for callee in each.callees}
 
+
+class Snapshot:
+    def __init__(self, index: Index, before: "Snapshot | None" = None) -> None:
+        self.module = index.module
+        self.before = before
+        self._index = index
+
+    def followed_by(self, module: Module) -> "Snapshot":
+        """A pass that changed nothing hands on the same module, and so the same index."""
+        return Snapshot(self._index if module is self.module else Index(module), self)
+
+    @property
+    def records(self) -> dict[int, Instruction]:
+        return self._index.records
+
     @cached_property
     def marks(self) -> dict[int, Mark]:
-        if self.before is None or self._twin:
+        if self.before is None:
             return {}
-        old = self.before.records
+        old, new = _own(self.before.module, self.module), _own(self.module, self.before.module)
         marks: dict[int, Mark] = {
             id: "changed" if id in old else "added"
-            for id, new in self.records.items()
-            if old.get(id) is not new and old.get(id) != new
+            for id, each in new.items()
+            if old.get(id) is not each and old.get(id) != each
         }
-        return marks | {id: "removed" for id in old if id not in self.records}
+        return marks | {id: "removed" for id in old if id not in new}
 
     def home(self, id: int) -> Computation:
-        return self._homes[id]
+        entry = self.module.computations.get(self.module.entry_name)
+        return entry if entry and id in entry else self._index.homes[id]
+
+    def caller(self, computation: Computation) -> Instruction | None:
+        """The first one."""
+        is_entry = computation.name == self.module.entry_name
+        return None if is_entry else self._index.callers.get(computation.name)
 
     def outline(self, computation: Computation) -> Outline:
-        if computation.name not in self._outlines:
-            self._outlines[computation.name] = Outline(computation)
-        return self._outlines[computation.name]
+        outlines = self._index.outlines
+        if computation.name not in outlines:
+            outlines[computation.name] = Outline(computation)
+        return outlines[computation.name]
 
     def body(self, instruction: Instruction) -> Computation | None:
         """The computation of a fusion."""
@@ -64,5 +86,14 @@ class Snapshot:
         return self.module.computations.get(instruction.attrs.get("calls", ""))
 
     def enclosing_fusion(self, computation: Computation) -> Instruction | None:
-        caller = self.callers.get(computation.name)
-        return caller if caller and caller.opcode == "fusion" else None
+        return self._index.fusions.get(computation.name)
+
+
+def _records(computations: Iterable[Computation]) -> dict[int, Instruction]:
+    return {each.id: each for body in computations for each in body.instructions}
+
+
+def _own(module: Module, other: Module) -> dict[int, Instruction]:
+    """The instructions of the computations that `module` does not share with `other`."""
+    shared = other.computations.get
+    return _records(body for name, body in module.computations.items() if shared(name) is not body)

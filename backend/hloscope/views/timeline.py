@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from hloscope.ir import Module
 from hloscope.passes.pipeline import PASSES
+from hloscope.views.graph.framing import frame
+from hloscope.views.graph.model import Viewpoint
 from hloscope.views.lineage import touched
 from hloscope.views.session import Session, memoized
 
@@ -40,6 +42,14 @@ def step_rows(session: Session) -> Iterator[StepRow]:
     """Each as soon as its pass is done."""
     for number, _ in enumerate(session.steps()):
         yield _step_row(session, number)
+
+
+def prepared_step_rows(session: Session) -> Iterator[StepRow]:
+    """Frames each step's first graph on the way, which fills the indexes that stepping needs."""
+    for row in step_rows(session):
+        yield row
+        if row.number and row.applied:
+            frame(session, row.number, Viewpoint())
 
 
 def decision_page(session: Session, step: int, start: int, count: int) -> DecisionPage:

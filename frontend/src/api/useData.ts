@@ -1,4 +1,4 @@
-import { useEffect, useState } from "preact/hooks";
+import { useLayoutEffect, useState } from "preact/hooks";
 import { fetchData, type Trouble, troubleOf } from "./client";
 
 export interface Resource<T> {
@@ -28,7 +28,8 @@ export function forgetAnswers(): void {
 
 export function useData<T>(path: string | undefined): Resource<T> {
   const [last, setLast] = useState<{ path?: string; data?: T; trouble?: Trouble }>({});
-  useEffect(() => {
+  // A plain effect would wait for the next frame before asking.
+  useLayoutEffect(() => {
     if (path === undefined) return;
     let wanted = true;
     remembered<T>(path).then(

@@ -18,8 +18,8 @@ export interface Actions {
 
 export interface Paint {
   selected: (number | undefined)[];
-  /** The two constraints that meet at the selected copy: what it has, and what is wanted. */
-  paths: Partial<Record<"have" | "want", number[]>>;
+  /** By CSS class: a decision's subjects, and the two constraints that meet at a copy. */
+  paths: Record<string, number[] | undefined>;
   /** Measured times, with each one's share of the longest. */
   times: Map<number, { label: string; share: number }>;
 }
@@ -66,6 +66,9 @@ export function Drawing({ graph, paint, actions }: Props) {
           <path d={edge.path} marker-end="url(#arrow)" />
         </g>
       ))}
+      {graph.clusters.map((cluster) => (
+        <Caption key={cluster.id} cluster={cluster} />
+      ))}
       {graph.nodes.map((node) => (
         <Node key={node.key} node={node} paint={paint} actions={actions} />
       ))}
@@ -75,7 +78,6 @@ export function Drawing({ graph, paint, actions }: Props) {
 
 function Cluster({ cluster, paint, actions }: { cluster: Api["Cluster"] } & Omit<Props, "graph">) {
   const { id, title, mark, box } = cluster;
-  const room = Math.floor((box.width - 34) / CHARACTER);
   return (
     <g
       class={`cluster ${mark} ${classes(paint, id)}`}
@@ -84,9 +86,6 @@ function Cluster({ cluster, paint, actions }: { cluster: Api["Cluster"] } & Omit
       {...pressable(title, actions && ((event) => actions.select(id, event.shiftKey)))}
     >
       <rect class="body" width={box.width} height={box.height} rx={10} />
-      <text class="title" x={12} y={15}>
-        {title.length > room ? `${title.slice(0, room - 1)}…` : title}
-      </text>
       {actions && (
         <Corner x={box.width - 22} y={3} label={`Close ${title}`} act={() => actions.toggle(id)}>
           M4 8h8
@@ -94,6 +93,17 @@ function Cluster({ cluster, paint, actions }: { cluster: Api["Cluster"] } & Omit
       )}
       <Badges mark={mark} width={box.width} time={paint?.times.get(id)} />
     </g>
+  );
+}
+
+/** Drawn over the edges that enter the fusion. A long name keeps its number. */
+function Caption({ cluster: { title, box } }: { cluster: Api["Cluster"] }) {
+  const room = Math.floor((box.width - 34) / CHARACTER);
+  const number = title.match(/\.\d{1,6}$/)?.[0] ?? "";
+  return (
+    <text class="title caption" x={box.x + 12} y={box.y + 15}>
+      {title.length > room ? `${title.slice(0, room - number.length - 1)}…${number}` : title}
+    </text>
   );
 }
 

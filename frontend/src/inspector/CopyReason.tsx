@@ -12,7 +12,7 @@ const CHAIN_END = 4; // names shown at each end of a long chain
 export function CopyReason({ copy, variant }: { copy: Api["Copy"]; variant: Variant }) {
   const { have, want, trips, suggestion } = copy;
   const times = trips === null ? " in each iteration" : trips > 1 ? `, ${count(trips)} times` : "";
-  const include = [have, want].flatMap((side) => side?.chain.map((each) => each.id) ?? []);
+  const include = [have, want].flatMap((side) => side?.path ?? []);
   const apply = () => {
     const key = (each: Api["LayoutChoice"]) => `${each.parameter} ${each.shape_index}`;
     const kept = variant.layouts.filter((old) => !suggestion.map(key).includes(key(old)));
@@ -25,7 +25,7 @@ export function CopyReason({ copy, variant }: { copy: Api["Copy"]; variant: Vari
   return (
     <Section title={`Why ${copy.name} is here`} aside={PROVENANCE}>
       <p>
-        <Prose text={copy.why} />
+        <Prose text={copy.why} />.
       </p>
       {have && <Demand side="have" title="Has" demand={have} />}
       {want && <Demand side="want" title="Wanted" demand={want} />}

@@ -16,6 +16,11 @@ type Row = Api["KernelRow"];
 
 // Counting registers takes LLVM and ptxas, so a long table does it for the costliest only.
 const ASSEMBLED = 24;
+const UNCOUNTED = (
+  <span class="muted" title="Select the kernel to count them">
+    ?
+  </span>
+);
 
 const moved = (row: Row) => row.bytes_read + row.bytes_written;
 const estimate = (row: Row) => row.seconds * (row.calls ?? 1);
@@ -51,14 +56,16 @@ function Kernels({ rows, info, stale }: { rows: Row[]; info: Api["ModuleInfo"]; 
       ? withQuery(modulePath("registers"), { kernel: kernels.map((row) => row.id) })
       : undefined;
   const own = useData<Api["Registers"][]>(registersOf([current]));
-  const most = useData<Api["Registers"][]>(own.data && registersOf(costliest.slice(0, ASSEMBLED)));
+  const generated = costliest.filter((row) => row.emitter !== "gemm");
+  const most = useData<Api["Registers"][]>(own.data && registersOf(generated.slice(0, ASSEMBLED)));
   const assembled = new Map([...(most.data ?? []), ...(own.data ?? [])].map((it) => [it.id, it]));
   const registers = (row: Row) => assembled.get(row.id)?.registers;
 
   const times = new Map(measured.value?.times.map((time) => [time.id, time.seconds]));
   const longest = estimate(costliest[0] as Row);
-  const matches = (row: Row) =>
-    `${row.name} ${row.emitter} ${row.contents}`.includes(filter.trim());
+  const matching = rows.filter((row) =>
+    `${row.name} ${row.emitter} ${row.contents} ${row.shape}`.includes(filter.trim()),
+  );
 
   return (
     <main class="split kernels">
@@ -80,7 +87,7 @@ function Kernels({ rows, info, stale }: { rows: Row[]; info: Api["ModuleInfo"]; 
         <div class="scrolling">
           <Table
             label="Kernels"
-            rows={rows.filter(matches)}
+            rows={matching}
             sortedBy="Estimated"
             isSelected={(row) => row === current}
             onSelect={(row) => go(revealing(row.id))}
@@ -106,7 +113,7 @@ function Kernels({ rows, info, stale }: { rows: Row[]; info: Api["ModuleInfo"]; 
                 title: "Regs",
                 numeric: true,
                 sortBy: (row) => registers(row) ?? 0,
-                cell: (row) => registers(row) ?? "–",
+                cell: (row) => registers(row) ?? (row.emitter === "gemm" ? "–" : UNCOUNTED),
               },
               { title: "Bytes", numeric: true, sortBy: moved, cell: (row) => bytes(moved(row)) },
               {
@@ -123,6 +130,7 @@ function Kernels({ rows, info, stale }: { rows: Row[]; info: Api["ModuleInfo"]; 
               },
             ]}
           />
+          {!matching.length && <Empty>No kernel has that name, emitter, opcode or shape.</Empty>}
         </div>
       </div>
       <KernelDetail

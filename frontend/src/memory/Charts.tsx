@@ -11,9 +11,11 @@ type Sample = Api["Sample"];
 const LEFT = 62;
 const HEIGHT = 200;
 
+export const made = (at: Sample) => at.results + at.temporaries;
+
 /** From the top of the stack down, each with the bytes up to its own top. */
 const LAYERS: [string, string, (sample: Sample) => number][] = [
-  ["temporaries", "temporaries", (at) => at.given + at.results + at.temporaries],
+  ["temporaries", "temporaries", (at) => at.given + made(at)],
   ["results", "results", (at) => at.given + at.results],
   ["given", "parameters and constants", (at) => at.given],
 ];
@@ -51,11 +53,14 @@ interface Props {
 export function LiveChart({
   memory,
   moment,
+  given,
   onMoment,
-}: Props & { onMoment: (at: number) => void }) {
+}: Props & { given: boolean; onMoment: (at: number) => void }) {
   const [ref, width] = useWidth<SVGSVGElement>();
-  const [x, y] = scales(memory, width, memory.peak_bytes);
-  const { samples, moments } = memory;
+  const { moments } = memory;
+  const samples = given ? memory.samples : memory.samples.map((at) => ({ ...at, given: 0 }));
+  const [x, y] = scales(memory, width, given ? memory.peak_bytes : Math.max(...samples.map(made)));
+  const layers = LAYERS.filter(([name]) => given || name !== "given");
   const area = (top: (sample: Sample) => number) => {
     const steps = samples.map(
       (at, index) => `V${y(top(at))}H${x(samples[index + 1]?.moment ?? moments)}`,
@@ -78,12 +83,12 @@ export function LiveChart({
         onPointerMove={pick}
       >
         <ByteAxis y={y} width={width} />
-        {LAYERS.map(([name, , top]) => (
+        {layers.map(([name, , top]) => (
           <path class={`layer ${name}`} d={area(top)} />
         ))}
         <path class="cursor" d={`M${x(moment + 0.5)} 14V${HEIGHT}`} />
         <text x={Math.min(Math.max(peak, LEFT + 40), width - 40)} y={9} text-anchor="middle">
-          peak {bytes(memory.peak_bytes)}
+          {given ? `peak ${bytes(memory.peak_bytes)}` : "peak"}
         </text>
       </svg>
       <input
@@ -94,9 +99,10 @@ export function LiveChart({
         onInput={(event) => onMoment(event.currentTarget.valueAsNumber)}
       />
       <p class="key">
-        {LAYERS.map(([name, title]) => (
+        {layers.map(([name, title]) => (
           <span class={name}>{title}</span>
         ))}
+        {!given && "without parameters and constants"}
         <span class="spacer" />
         instruction {count(moment + 1)} of {count(moments)}
       </p>

@@ -9,8 +9,11 @@ import { Link } from "../ui/Link";
 import { Bar, Figures, Section, Switch } from "../ui/Parts";
 import { Await } from "../ui/States";
 import { Table } from "../ui/Table";
-import { ArenaChart, LiveChart } from "./Charts";
+import { ArenaChart, LiveChart, made } from "./Charts";
 import "./memory.css";
+
+// Where weights leave the rest less of the peak than this, they start hidden: it would be a flat line.
+const LEAST_SHARE = 0.05;
 
 export function MemoryView() {
   return (
@@ -22,7 +25,9 @@ export function MemoryView() {
 
 function Memory({ memory }: { memory: Api["Memory"] }) {
   const [moment, setMoment] = useState(memory.peak_moment);
-  const [given, setGiven] = useState(true);
+  const [given, setGiven] = useState(
+    memory.peak_bytes * LEAST_SHARE <= Math.max(...memory.samples.map(made)),
+  );
   const live = useData<Api["LiveSet"]>(
     withQuery(modulePath(`memory/${moment}`), { hide_given: !given }),
   );
@@ -47,7 +52,7 @@ function Memory({ memory }: { memory: Api["Memory"] }) {
           }}
         />
         <Section title="Live memory over the schedule" aside="click or drag to pick a moment">
-          <LiveChart memory={memory} moment={moment} onMoment={setMoment} />
+          <LiveChart memory={memory} moment={moment} given={given} onMoment={setMoment} />
         </Section>
         {memory.blocks.length > 0 && (
           <Section

@@ -51,11 +51,9 @@ export function GraphPane({ inspection, onBackground, tabs, exports }: Props) {
   const { selected, other, focus, near } = route.value;
   const followed = selected === focus ? (resource.data?.focus ?? selected) : selected;
   const copy = other === undefined ? inspection?.copies[0] : undefined;
-  const path = (side?: Api["Demand"] | null) =>
-    side && copy ? [...side.chain.map((each) => each.id), copy.id] : [];
   const paint: Paint = {
     selected: [followed, other],
-    paths: { have: path(copy?.have), want: path(copy?.want) },
+    paths: { subject: resource.data?.subjects, have: copy?.have?.path, want: copy?.want?.path },
     times: measuredTimes(),
   };
   const crumbs = resource.data?.crumbs ?? [];
@@ -87,7 +85,7 @@ export function GraphPane({ inspection, onBackground, tabs, exports }: Props) {
         {(graph) => (
           <>
             <Canvas graph={graph} paint={paint} actions={ACTIONS} onBackground={onBackground} />
-            <Legend graph={graph} timed={paint.times.size > 0} />
+            <Legend graph={graph} paint={paint} />
           </>
         )}
       </Await>
@@ -101,10 +99,14 @@ const KINDS = {
   reduction: "reduction",
   library: "library",
   copy: "copy",
+  fusion: "fusion",
+  control: "loop or call",
+  group: "group",
 };
+const PATHS = { subject: "in this decision", have: "has", want: "wanted" };
 const SIGNS = { added: "+", changed: "~", removed: "−" };
 
-function Legend({ graph, timed }: { graph: Api["Graph"]; timed: boolean }) {
+function Legend({ graph, paint }: { graph: Api["Graph"]; paint: Paint }) {
   const present = new Set<string>(graph.nodes.map((node) => node.category));
   return (
     <footer class="legend">
@@ -117,8 +119,12 @@ function Legend({ graph, timed }: { graph: Api["Graph"]; timed: boolean }) {
           </span>
         ))}
       {graph.edges.some((edge) => edge.kind === "control") && <span>┈ control edge</span>}
+      {Object.entries(PATHS).map(
+        ([name, title]) =>
+          !!paint.paths[name]?.length && <span class={`stroke ${name}`}>{title}</span>,
+      )}
       <span class="spacer" />
-      {timed && <span>Times: {measured.value?.timing}</span>}
+      {paint.times.size > 0 && <span>Times: {measured.value?.timing}</span>}
       {Object.entries(SIGNS).map(
         ([mark, sign]) =>
           graph.marks[mark] && (

@@ -33,6 +33,11 @@ export function Timeline({ variant }: { variant: Variant }) {
 
   return (
     <nav class="column timeline" aria-label="Passes">
+      <header>
+        <span class="spacer">Pass</span>
+        <span>Instructions</span>
+        <span>Time</span>
+      </header>
       <ol>
         {steps.map((row) => (
           <li key={row.number} class={row.applied || !row.number ? "" : "idle"}>
@@ -97,11 +102,11 @@ function Step({
       )}
       <Link to={stepping(row.number)} current={current} title={row.summary}>
         <span class="name clipped">{row.name}</span>
-        <span class="effect" title="Instructions">
-          {effectOf(row)}
-        </span>
+        <span class="effect">{effectOf(row)}</span>
         <span class="time">
-          {row.seconds >= 1e-3 && duration(Math.round(row.seconds * 1e3) / 1e3)}
+          {row.seconds >= 1e-3
+            ? duration(Math.round(row.seconds * 1e3) / 1e3)
+            : row.number > 0 && "<1 ms"}
         </span>
       </Link>
     </div>

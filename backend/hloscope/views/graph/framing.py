@@ -23,20 +23,23 @@ def frame(session: Session, step: int, viewpoint: Viewpoint) -> Graph:
     snapshot = session.snapshot(step, viewpoint.decision)
     focus = None if viewpoint.focus is None else follow(session, viewpoint.focus, snapshot)
     seeds = [] if focus is None else [focus]
+    subjects: list[int] = []
     if viewpoint.decision is not None:
-        decided = touched(session.step(step).decisions[viewpoint.decision])
-        seeds += _survivors(snapshot, decided)
+        decision = session.step(step).decisions[viewpoint.decision]
+        subjects = [id for id in decision.subjects if id not in snapshot.marks]
+        seeds += _survivors(snapshot, touched(decision))
         focus = seeds[0] if seeds else None
     computation = _computation(snapshot, viewpoint.computation, seeds)
     outline = snapshot.outline(computation)
     anchors = [_anchor(snapshot, computation, id) for id in [*seeds, *viewpoint.include]]
     found = list(dict.fromkeys(each.id for each in anchors if each is not None))
 
-    is_large = len(outline.top.members) > 2 * _NEIGHBOURHOOD
+    is_large = len(outline.drawn) > 2 * _NEIGHBOURHOOD
     parts: Sequence[Part]
+    path: list[Group] = []
     if found and (viewpoint.near or (viewpoint.decision is not None and is_large)):
         size = 0 if viewpoint.include else _NEIGHBOURHOOD
-        path, parts = [outline.top], _neighbourhood(snapshot, computation, found[:_MAX_SEEDS], size)
+        parts = _neighbourhood(snapshot, computation, found[:_MAX_SEEDS], size)
     else:
         locating = found and viewpoint.computation is None
         path = outline.path_to(found[0]) if locating else outline.descend(viewpoint.scope)
@@ -47,7 +50,7 @@ def frame(session: Session, step: int, viewpoint: Viewpoint) -> Graph:
         computation[id] for id in dict.fromkeys(seeds[:_MAX_NEIGHBOURS]) if id in outline.folded
     ]
     opened = _opened_by_default(snapshot, parts, focus).symmetric_difference(viewpoint.toggled)
-    shows_all = parts is outline.top.members or viewpoint.decision is not None
+    shows_all = parts is outline.drawn or viewpoint.decision is not None
     ghosts = _ghosts(snapshot, computation, len(parts)) if shows_all else []
     scene = Scene(snapshot, computation, [*unfolded, *parts], opened, ghosts)
     crumbs = _crumbs(snapshot, computation, path)
@@ -55,15 +58,16 @@ def frame(session: Session, step: int, viewpoint: Viewpoint) -> Graph:
         if node.id is None:
             node.inside[0].scope[:0] = crumbs[-1].scope
     marks = dict(Counter(snapshot.marks.values()))
-    return Graph(crumbs, focus, scene.nodes, scene.edges, scene.clusters, marks)
+    return Graph(crumbs, focus, subjects, scene.nodes, scene.edges, scene.clusters, marks)
 
 
 def _survivors(snapshot: Snapshot, ids: list[int]) -> list[int]:
     """Those of `ids` that exist or, where a decision only removes, their former operands."""
+    if alive := [id for id in ids if id in snapshot.records]:
+        return alive
     old = snapshot.before.records if snapshot.before else {}
     operands = [operand for id in ids if id in old for operand in old[id].operands]
-    alive = [id for id in ids if id in snapshot.records]
-    return alive or [id for id in operands if id in snapshot.records]
+    return [id for id in operands if id in snapshot.records]
 
 
 def _computation(snapshot: Snapshot, name: str | None, seeds: list[int]) -> Computation:
@@ -113,7 +117,7 @@ def _neighbourhood(
                 ):
                     chosen[other.id] = None
                     queue.append(other)
-    return [each for each in snapshot.outline(computation).top.members if each.id in chosen]
+    return [each for each in snapshot.outline(computation).drawn if each.id in chosen]
 
 
 def _opened_by_default(snapshot: Snapshot, parts: Sequence[Part], focus: int | None) -> set[int]:
@@ -134,12 +138,12 @@ def _ghosts(snapshot: Snapshot, computation: Computation, drawn: int) -> list[In
 
 
 def _crumbs(snapshot: Snapshot, computation: Computation, path: list[Group]) -> list[Place]:
-    names = [computation.name]
-    while (caller := snapshot.callers.get(names[0])) is not None:
-        outer = snapshot.home(caller.id).name
-        if outer in names:
+    names, outer = [computation.name], computation
+    while (caller := snapshot.caller(outer)) is not None:
+        outer = snapshot.home(caller.id)
+        if outer.name in names:
             break
-        names.insert(0, outer)
+        names.insert(0, outer.name)
     keys = [group.key for group in path[1:]]
     return [
         *(Place(name, name, []) for name in names),

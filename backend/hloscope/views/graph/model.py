@@ -85,6 +85,7 @@ class Cluster:
 class Graph:
     crumbs: list[Place]
     focus: int | None
+    subjects: list[int]  # what a decision is about, yet leaves as it is
     nodes: list[Node]
     edges: list[Edge]
     clusters: list[Cluster]

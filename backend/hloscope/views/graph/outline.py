@@ -6,6 +6,7 @@ from functools import cached_property
 from itertools import groupby
 
 from hloscope.ir import Computation, Instruction
+from hloscope.views import labels
 from hloscope.views.origins import scope_of
 
 _FOLDED = frozenset({"constant", "parameter", "iota", "broadcast", "get-tuple-element"})
@@ -41,6 +42,21 @@ class Group:
             at = parts.index(largest)
             parts[at : at + 1] = _split(largest)
         return parts if len(parts) <= _MANY else inside._ranges(parts)
+
+    @cached_property
+    def contents(self) -> str:
+        return labels.contents(self.members)
+
+    @cached_property
+    def border(self) -> list[Instruction]:
+        """The members that are the first to read something from outside."""
+        known = {each.id for each in self.members}
+        found = []
+        for each in self.members:
+            if not known.issuperset(each.operands):
+                known.update(each.operands)
+                found.append(each)
+        return found
 
     @property
     def _can_split(self) -> bool:
@@ -120,9 +136,13 @@ class Outline:
             stands_out = each.id == computation.root_id or computation.has_control_edges(each)
             if (is_constant or len(instructions) > _SMALL) and not stands_out:
                 self.folded.add(each.id)
-        drawn = [each for each in instructions if each.id not in self.folded]
-        scopes = _scopes(computation) if len(drawn) > _FLAT else {}
-        self.top = Group("", computation.name, drawn, 0, scopes)
+        self.drawn = [each for each in instructions if each.id not in self.folded]
+        self._computation = computation
+
+    @cached_property
+    def top(self) -> Group:
+        scopes = _scopes(self._computation) if len(self.drawn) > _FLAT else {}
+        return Group("", self._computation.name, self.drawn, 0, scopes)
 
     def descend(self, keys: Sequence[str]) -> list[Group]:
         """The groups from the top along `keys`, as far as they exist in this step."""

@@ -34,6 +34,7 @@ class Scene:
         self._computation = computation
         self._folded = set(snapshot.outline(computation).folded)
         self._owner: dict[int, Node] = {}
+        self._readers: list[Instruction] = []  # those whose operands can make edges
         self._through: dict[int, int] = {}  # across an open fusion's border, towards the producer
         self._unmarked: set[int] = set()
         self._nodes: dict[str, Node] = {}
@@ -47,8 +48,8 @@ class Scene:
                 self._add_cluster(part)
             else:
                 self._add_instruction(part, is_root=part.id == computation.root_id)
-        for id in self._owner:
-            self._connect(snapshot.records[id])
+        for reader in self._readers:
+            self._connect(reader)
         for part in parts:
             if not isinstance(part, Group):
                 self._add_exits_and_control_edges(part)
@@ -63,15 +64,15 @@ class Scene:
         self.nodes, self.edges = list(self._nodes.values()), list(self._edges.values())
 
     def _add_group(self, group: Group) -> None:
-        marks = self._snapshot.marks
-        changed = sum(each.id in marks for each in group.members)
+        owned = [each.id for each in group.members]
+        changed = len(self._snapshot.marks.keys() & owned)
         count = f"{len(group.members):,} nodes" + (f", {changed:,} changed" if changed else "")
         node = Node(
             key=f"g{len(self._nodes)}",
             id=None,
             title=labels.clip(group.title, 44),
             tag="",
-            lines=[count, labels.clip(labels.contents(group.members))],
+            lines=[count, labels.clip(group.contents)],
             category="group",
             mark="changed" if changed else "",
             inputs=[],
@@ -80,7 +81,8 @@ class Scene:
             opens_in_place=False,
         )
         self._nodes[node.key] = node
-        self._owner.update(dict.fromkeys([each.id for each in group.members], node))
+        self._owner.update(dict.fromkeys(owned, node))
+        self._readers += group.border
 
     def _add_instruction(self, instruction: Instruction, is_root: bool = False) -> Node:
         snapshot = self._snapshot
@@ -102,6 +104,7 @@ class Scene:
             opens_in_place=opens_in_place(snapshot, instruction),
         )
         self._nodes[node.key] = self._owner[instruction.id] = node
+        self._readers.append(instruction)
         return node
 
     def _add_cluster(self, fusion: Instruction) -> None:
