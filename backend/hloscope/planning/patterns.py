@@ -95,7 +95,7 @@ def waste(address: Expr, offsets: tuple[int, ...], fastest: Expr, itemsize: int)
         fastest.atom.name: np.arange(min(_SAMPLES, fastest.high + 1))[:, None]
     }
     if loops := sorted(address.variables - fastest.variables - {"k"}):
-        samples[loops[0]] = np.arange(SECTOR // itemsize)
+        samples[loops[0]] = np.arange(SECTOR if loops[0] == "r" else SECTOR // itemsize)
     reached = set(np.add.outer(values_of(address, samples), offsets).ravel().tolist())
     if len(reached) * itemsize < SECTOR:
         return 1.0  # a broadcast: the neighbours of these few come from the cache later
