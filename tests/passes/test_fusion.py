@@ -130,3 +130,17 @@ def test_thin_columns_stay_split_over_the_cores():
     first, _ = hloscope.compile(module, "simulator").kernels
     assert first.plan.blocks > 132
     assert first.cost.bytes_read < 1.1 * module.signature.parameters[0].nbytes
+
+
+def test_a_slice_with_two_readers_is_read_in_place_by_both():
+    kernels = check_everywhere(
+        module_of("""
+            x = f32[300,200] parameter(0)
+            window = f32[298,198] slice(x), slice={[1:299],[2:200]}
+            zero = f32[] constant(0)
+            rows = f32[298] reduce(window, zero), dimensions={1}, to_apply=add_f32
+            columns = f32[198] reduce(window, zero), dimensions={0}, to_apply=add_f32
+            ROOT both = tuple(rows, columns)
+        """)
+    )
+    assert sum(each.cost.bytes_written for each in kernels) == 4 * (298 + 198)

@@ -1,7 +1,7 @@
 """The first groups, from the fusions that need no weighing.
 
-Free ops go into every kernel that reads them. An elementwise op goes into the one kernel that
-reads it, if that needs each of its elements at most once.
+Free ops and plain slices go into every kernel that reads them. An elementwise op goes into the one
+kernel that reads it, if that needs each of its elements at most once.
 """
 
 from hloscope.indexing.maps import updates_of
@@ -24,6 +24,7 @@ _ONE_TO_ONE = (
     "slice",
     "transpose",
 )
+_LEAST_RUN = 16
 _DEEPEST = 4  # changes of index on a path: each can make the index arithmetic several times longer
 
 Path = tuple[int, ...] | None
@@ -40,7 +41,8 @@ class _Seed:
         self.take(op)
 
     def accepts(self, op: Instruction) -> bool:
-        if op.id in self.barred:
+        # A slice of what is being overwritten would need a copy of the whole.
+        if op.id in self.barred or (self.barred and op.opcode == "slice"):
             return False
         if op.opcode == "constant":
             return True
@@ -73,6 +75,14 @@ class _Seed:
             graph.readers[operand.id][group] = None
 
 
+def _is_window(op: Instruction) -> bool:
+    """Whether it is a slice that is as cheap to read in place as from a copy."""
+    minor = op.shape.layout.minor_to_major[:1]
+    return op.opcode == "slice" and all(
+        op.attrs["slice"][axis].stride == 1 and op.shape.dims[axis] >= _LEAST_RUN for axis in minor
+    )
+
+
 def seed(graph: Graph, rewriter: Rewriter, turned_on: bool) -> None:
     computation = graph.computation
     seeds: dict[Group, _Seed] = {}
@@ -87,7 +97,9 @@ def seed(graph: Graph, rewriter: Rewriter, turned_on: bool) -> None:
         needed = op.id == computation.root_id or not readers
         if fusible and not sealed and (turned_on or op.opcode == "constant"):
             elementwise = op.opcode in ELEMENTWISE and len(readers) == 1 and not needed
-            for reader in list(readers) if elementwise or op.opcode in _FREE else ():
+            for reader in (
+                list(readers) if elementwise or op.opcode in _FREE or _is_window(op) else ()
+            ):
                 if reader in seeds and seeds[reader].accepts(op):
                     seeds[reader].take(op)
         if needed or readers or sealed:
