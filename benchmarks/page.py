@@ -13,7 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.browsing import App, launch
@@ -24,18 +24,20 @@ QUERIES = ["dot", "f32[", "layer_1", "reduce bf16", "add.1"]
 GROUPS = 5
 
 # Resolves to the milliseconds from the next `event` to the frame after `selector` has its answer.
-WATCH = """([event, selector]) => { window.answered = new Promise((done) => {
+WATCH = """([event, selector]) => { window.answered = new Promise((done, fail) => {
+    setTimeout(() => fail(new Error(`no answer to ${event}`)), 30_000);
     addEventListener(event, () => {
         const start = performance.now();
+        let asked = false;  // until the page has waited, what it shows is the old answer
         const observer = new MutationObserver(() => {
             const shown = document.querySelector(selector);
-            if (!shown || shown.closest(".awaited").ariaBusy === "true") return;
+            const waiting = !shown || shown.closest(".awaited").ariaBusy === "true";
+            asked ||= waiting;
+            if (waiting || !asked) return;
             observer.disconnect();
             requestAnimationFrame(() => setTimeout(() => done(performance.now() - start)));
         });
-        // After the page's own handler has marked the old answer as stale.
-        const changes = { subtree: true, attributes: true, childList: true };
-        setTimeout(() => observer.observe(document.body, changes));
+        observer.observe(document.body, { subtree: true, attributes: true, childList: true });
     }, { once: true, capture: true });
 }); }"""
 
@@ -58,7 +60,8 @@ def measure(app, path):
     groups = []
     for group in page.locator(".node.group").all()[:GROUPS]:
         groups.append(timed(app, "click", lambda group=group: group.dispatch_event("click")))
-        timed(app, "click", app.crumbs.get_by_role("link").first.click)
+        app.crumbs.get_by_role("link").first.click()
+        expect(app.crumbs.get_by_role("link")).to_have_count(1)
     passes = app.timeline.locator(".step").count() - 1
     steps = [
         timed(app, "keydown", lambda: page.keyboard.press("ArrowRight")) for _ in range(passes)

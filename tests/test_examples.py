@@ -12,7 +12,7 @@ from hloscope.examples import NAMES, example
 from hloscope.views.copies import copies
 from hloscope.views.kernels import kernel_rows
 from support.serving import require
-from support.sessions import example_session
+from support.sessions import example_session, session_of
 
 
 def test_every_file_is_listed():
@@ -67,3 +67,9 @@ def test_kernels(name, emitters):
 def test_copies_of_arrays(name, expected):
     found = copies(example_session(name))
     assert {(each.kind, each.computation) for each in found if each.bytes > 4} == expected
+
+
+def test_the_edit_that_the_cache_example_suggests_removes_its_copy():
+    text = example("kv_cache").text
+    donated = text.replace("input_output_alias={", "input_output_alias={ {1}: (1, {}, may-alias),")
+    assert copies(session_of(donated)) == []

@@ -5,7 +5,6 @@ import html
 import os
 import secrets
 import sys
-import webbrowser
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -47,7 +46,7 @@ def explore(subject: Any, *args: Any, browser: bool | None = None, height: int =
     if not in_notebook:
         print("hloscope is at", page.url)
     if not in_notebook if browser is None else browser:
-        webbrowser.open(page.url)
+        server.open_in_browser(page.url)
     return page
 
 

@@ -53,4 +53,4 @@ def app(tab, server):
     tab.emulate_media(color_scheme="light")
     assert not faults
     assert not is_too_wide
-    assert all(url.startswith(server.origin) for url in requests)
+    assert all(url.startswith((server.origin, "file:")) for url in requests)

@@ -1,3 +1,7 @@
+import webbrowser
+from pathlib import Path
+from urllib.request import url2pathname
+
 from playwright.sync_api import expect
 
 import hloscope
@@ -25,6 +29,19 @@ def test_without_the_token_the_page_asks_for_it(app):
     app.page.get_by_label("Token").fill(TOKEN)
     app.page.keyboard.press("Enter")
     expect(app.button("A layout copy")).to_be_visible()
+
+
+def test_the_browser_is_started_without_the_token_on_its_command_line(app, monkeypatch):
+    opened = []
+    monkeypatch.setattr(webbrowser, "open", opened.append)
+    app.server.open_in_browser(app.server.url(app.server.upload("n.hlo", NEGATE.encode())))
+    (address,) = opened
+    assert TOKEN not in address
+    assert Path(url2pathname(address.removeprefix("file://"))).parent.stat().st_mode & 0o077 == 0
+    app.page.goto(address, wait_until="commit")
+    expect(app.nodes).to_have_count(2)
+    app.page.reload()  # now by the cookie alone
+    expect(app.nodes).to_have_count(2)
 
 
 def test_several_files_offer_a_choice(app):

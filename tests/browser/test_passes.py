@@ -107,7 +107,7 @@ def test_picking_two_instructions_and_forbidding_their_fusion(app):
     app.open_example("Softmax in one kernel")
     app.step("fusion")
     app.timeline.get_by_role("link", name="fuse elementwise weights").click()
-    expect(app.page.locator(".node.subject .title")).to_have_text(
+    expect(app.page.locator(".node.decided .title")).to_have_text(
         ["wide_max", "shifted", "weights"]
     )
     app.step("input")

@@ -104,3 +104,12 @@ def test_decisions_show_the_same_in_any_order(name, monkeypatch):
             assert shown.records == Index(new).records
             assert shown.marks == Snapshot(Index(old)).followed_by(new).marks
         assert str(start) == text
+
+
+def test_part_of_a_name_ranks_above_a_scope():
+    session = session_of("""ENTRY e {
+      x = f32[64] parameter(0)
+      large = f32[64] negate(x), metadata={op_name="slicing/neg"}
+      ROOT small = f32[1] slice(large), slice={[0:1]}
+    }""")
+    assert [hit.name for hit in search(session, 0, None, "slic").hits] == ["small", "large"]

@@ -3,7 +3,6 @@
 import secrets
 import signal
 import sys
-import webbrowser
 from contextlib import suppress
 from pathlib import Path
 
@@ -33,7 +32,7 @@ def serve_until_stopped(
             urls = [server.url(server.upload(*each)) for each in uploads] or [server.url()]
             print("hloscope is at", "\n           and ".join(urls), flush=True)
             if browser:
-                webbrowser.open(urls[0])
+                server.open_in_browser(urls[0])
             server.wait()
     finally:
         server.stop()

@@ -1,12 +1,16 @@
 """A server on a socket of its own, in the foreground or on a thread."""
 
 import errno
+import html
 import io
 import json
 import socket
 import tarfile
+import tempfile
 import threading
 import urllib.request
+import webbrowser
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlencode
@@ -36,6 +40,8 @@ class Server:
         """Port 0 is any free one. None is the default port or, if that is taken, any free one."""
         self._socket = _listen(host, port)
         self._token = access.token
+        self._home = home
+        self._cleanup = ExitStack()
         names = {host.lower(), socket.gethostname().lower()}
         app = create_app(replace(access, host_names=access.host_names | names), home, seconds)
         config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=1, ws="none")
@@ -59,11 +65,20 @@ class Server:
     def stop(self) -> None:
         self._server.should_exit = True
         self._thread.join()
+        self._cleanup.close()
 
     def url(self, module: str | None = None) -> str:
         """The page's address, with the token."""
         query = {"module": module} if module else {}
         return f"{self.origin}/?{urlencode({**query, 'token': self._token})}"
+
+    def open_in_browser(self, url: str) -> None:
+        """By way of a file that only this user can read: all users can read a command line."""
+        self._home.mkdir(parents=True, exist_ok=True)
+        folder = self._cleanup.enter_context(tempfile.TemporaryDirectory("-open", dir=self._home))
+        redirect = Path(folder, "hloscope.html").absolute()
+        redirect.write_text(f'<meta http-equiv="refresh" content="0; url={html.escape(url)}">')
+        webbrowser.open(redirect.as_uri())
 
     def upload(self, name: str, data: bytes) -> str:
         """The id of the module in `data`."""

@@ -28,7 +28,7 @@ class Found:
 
 
 def search(session: Session, step: int, decision: int | None, query: str) -> Found:
-    """Those that match every word: exact names first, then the largest."""
+    """Those that match every word: by name or opcode first, then the largest."""
     snapshot = session.snapshot(step, decision)
     words = query.lower().replace("%", "").replace(", ", ",").split()
     matches = list(snapshot.records.values())
@@ -45,8 +45,10 @@ def search(session: Session, step: int, decision: int | None, query: str) -> Fou
             or placed in origins.text(each)
         ]
 
-    def rank(each: Instruction) -> tuple[bool, bool, int]:
-        return each.name.lower() not in words, each.opcode not in words, -_nbytes(each.shape)
+    def rank(each: Instruction) -> tuple[bool, bool, bool, int]:
+        name = each.name.lower()
+        is_named = any(word in name or word in each.opcode for word in words)
+        return name not in words, each.opcode not in words, not is_named, -_nbytes(each.shape)
 
     hits = [
         Hit(each.id, each.name, each.opcode, labels.shape(each.shape), origins.brief(each))

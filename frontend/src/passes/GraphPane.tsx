@@ -53,7 +53,7 @@ export function GraphPane({ inspection, onBackground, tabs, exports }: Props) {
   const copy = other === undefined ? inspection?.copies[0] : undefined;
   const paint: Paint = {
     selected: [followed, other],
-    paths: { subject: resource.data?.subjects, have: copy?.have?.path, want: copy?.want?.path },
+    paths: { decided: resource.data?.subjects, have: copy?.have?.path, want: copy?.want?.path },
     times: measuredTimes(),
   };
   const crumbs = resource.data?.crumbs ?? [];
@@ -103,7 +103,7 @@ const KINDS = {
   control: "loop or call",
   group: "group",
 };
-const PATHS = { subject: "in this decision", have: "has", want: "wanted" };
+const PATHS = { decided: "in this decision", have: "has", want: "wanted" };
 const SIGNS = { added: "+", changed: "~", removed: "−" };
 
 function Legend({ graph, paint }: { graph: Api["Graph"]; paint: Paint }) {
