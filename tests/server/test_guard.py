@@ -74,3 +74,9 @@ def test_a_name_is_only_a_label(client, home):
 def test_the_workspace_is_private(client, home):
     client.get("/health")
     assert stat.S_IMODE((home / "workspace").stat().st_mode) == 0o700
+
+
+def test_only_the_pages_fixed_files_may_be_cached(client):
+    assert client.get("/icon.svg").headers["cache-control"].startswith("max-age")
+    for path in ("/", "/api/modules"):
+        assert client.get(path).headers["cache-control"] == "no-store"

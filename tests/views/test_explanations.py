@@ -101,6 +101,10 @@ def test_kernels_that_cannot_be_one_have_no_estimate(pair, words):
     assert (answer.fused, answer.fused_seconds, answer.pair) == (False, None, None)
 
 
+def test_the_steps_of_a_reducer_are_not_kernels():
+    assert "that row_max applies" in ask(example_session("transformer_block"), "c", "max").why
+
+
 def test_a_copy_added_after_fusion_is_not_taken_for_its_operand():
     session = example_session("kv_cache")
     answer = fusions.why(session, id_of(session, "values"), copies(session)[0].id)

@@ -30,6 +30,8 @@ _STATUS: dict[Kind, int] = {
 _POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; base-uri 'none'; object-src 'none'"
 _MAX_JSON_BYTES = 16 << 20
 _UPLOADS = ("/api/modules", "/inputs")
+# Assets are named by their hash. Browsers ask for the icon again whenever the address changes.
+_LASTING = ("/assets/", "/icon.svg")
 
 
 @dataclass(frozen=True)
@@ -113,8 +115,8 @@ class Guard:
         headers["content-security-policy"] = _POLICY + framing
         headers["x-content-type-options"] = "nosniff"
         headers["referrer-policy"] = "same-origin"
-        if not request.scope["path"].startswith("/assets/"):  # whose names hold their hash
-            headers["cache-control"] = "no-store"
+        is_lasting = request.scope["path"].startswith(_LASTING)
+        headers["cache-control"] = "max-age=86400" if is_lasting else "no-store"
         if self._is_token(request.query_params.get("token")):
             carrier = Response()
             carrier.set_cookie(

@@ -168,6 +168,9 @@ def _out_of_question(session: Session, fusing: _Fusing, a: Instruction, b: Instr
         return "The fusion pass is turned off."
     if fusing.before.home(a.id) is not fusing.before.home(b.id):
         return f"{a} and {b} are in different computations."
+    caller = fusing.before.caller(fusing.before.home(a.id))
+    if caller and labels.category(caller) != "control":
+        return f"{a} and {b} are steps of the function that {caller} applies, not kernels."
     for each in (a, b):
         if labels.category(each) == "value":
             return f"{each} is a {each.opcode}: it names memory, and is no work to share."
