@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 
 
@@ -7,3 +9,11 @@ def _private_home(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HLOSCOPE_HOME", str(tmp_path_factory.mktemp("hloscope")))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _ctrl_c_interrupts():
+    """A shell starts background jobs with SIGINT ignored, and their children inherit that."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
