@@ -144,3 +144,15 @@ def test_a_slice_with_two_readers_is_read_in_place_by_both():
         """)
     )
     assert sum(each.cost.bytes_written for each in kernels) == 4 * (298 + 198)
+
+
+@pytest.mark.parametrize("size", [4_000_000, 3_000_001])
+def test_kernels_that_share_no_array_can_be_forced_together(size):
+    module = module_of(f"""
+        a = s8[4000000] negate(s8[4000000] parameter(0))
+        b = f64[{size}] abs(f64[{size}] parameter(1))
+        ROOT both = tuple(a, b)
+    """)
+    assert len(hloscope.compile(module, "simulator").kernels) == 2
+    forced = Options(forced_fusions=frozenset({("b", "a")}))
+    assert len(check_everywhere(module, options=forced)) == 1

@@ -85,6 +85,7 @@ def test_kernels_with_no_edge_between_them_are_weighed_on_request():
     assert answer.unfused_seconds == pytest.approx(estimates["sine"] + estimates["cosine"])
     assert estimates["sine"] < answer.fused_seconds < answer.unfused_seconds
     assert "would be faster" in answer.why
+    assert answer.pair == ("sines", "cosines")
 
 
 @pytest.mark.parametrize(

@@ -186,7 +186,8 @@ def _weighed_now(
         reason: str, apart: float | None = None, fused: float | None = None
     ) -> FusionAnswer:
         why = f"The kernels of {a} and {b} pass no array to each other. {reason}"
-        return FusionAnswer(labels.ref(a), labels.ref(b), False, why, apart, fused)
+        pair = None if fused is None else (a.name, b.name)
+        return FusionAnswer(labels.ref(a), labels.ref(b), False, why, apart, fused, pair)
 
     for each, kernel in (a, of_a), (b, of_b):
         if not fusing.is_fusion(kernel):

@@ -373,7 +373,7 @@ class RegionCopies:
         if self.computation[value.instruction].opcode == "constant":
             return "a constant", "Nothing removes it: the next run needs the constant again."
         if caller is None:
-            return "a parameter", "Donate it through input_output_alias, so that it can be reused."
+            return "a parameter", "Donate it (donate_argnums in JAX, input_output_alias in HLO)."
         lent = f"only lent to {self.computation.name} by {caller}"
         return lent, f"Give {caller} an array that nothing else needs afterwards."
 

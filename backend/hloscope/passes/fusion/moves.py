@@ -62,7 +62,9 @@ class Scales:
         self, first: Group, second: Group, outputs: tuple[int, ...]
     ) -> Group | tuple[str, str]:
         # Any small kernels can run side by side. That waits, lest it get in the way of better.
-        side_by_side = self.side_by_side and self.is_small(first) and self.is_small(second)
+        side_by_side = self.side_by_side and (
+            (self.is_small(first) and self.is_small(second)) or self.is_forced(Move(first, second))
+        )
         key = first, second, outputs, side_by_side
         if key not in self._unions:
             members = second.members | first.members

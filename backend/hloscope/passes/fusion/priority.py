@@ -54,13 +54,25 @@ class Fuser:
             elif saving > 0 and self._apply(move, outcome):
                 for group in outcome.new:
                     self._propose(group)
+        self._scales.side_by_side = True
+        self._join_forced_pairs()
         self._join_small_kernels()
         self._reasons.the_rest()
+
+    def _join_forced_pairs(self) -> None:
+        """Those that share no array never come up in the queue."""
+        graph = self.graph
+        for pair in sorted(graph.context.options.forced_fusions):
+            ids = {op.id for op in graph.order if op.name in pair}
+            holders = [g for g in graph.groups() if g.can_merge and not ids.isdisjoint(g.members)]
+            if len(holders) > 1 and self._scales.is_forced(move := Move(holders[0], holders[-1])):
+                outcome = self._scales.outcome(move)
+                if not outcome.refusal:
+                    self._apply(move, outcome)
 
     def _join_small_kernels(self) -> None:
         """Last, kernels that are mostly launch share one, whether or not they share data."""
         graph, recent = self.graph, deque[Group](maxlen=_SIBLINGS)
-        self._scales.side_by_side = True
         for group in graph.groups():
             if not (group.alive and group.can_merge and self._scales.is_small(group)):
                 continue
