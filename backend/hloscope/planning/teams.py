@@ -17,7 +17,6 @@ from hloscope.planning.plans import (
 from hloscope.planning.spaces import Space
 
 _THIN = 6
-_MOST_TOTALS = 16
 _REGISTER_FILE = 65536
 _CPU_ROW_LANES, _CPU_COLUMN_LANES = 16, 32
 
@@ -85,10 +84,7 @@ def _columns(demand: Demand, hardware: Hardware) -> ReducePlan:
     thin = inner <= _THIN
     width, across, team = inner if thin else min(_CPU_COLUMN_LANES, power_of_two_above(inner)), 1, 1
     if hardware.is_gpu:
-        # Every lane has its own running totals, and too many would spill out of the registers.
-        totals = max(map(len, demand.work["stages"]), default=1)
-        lanes = power_of_two_above(_MOST_TOTALS // totals + 1) // 2
-        width = inner if thin else math.gcd(demand.width, inner, lanes)
+        width = inner if thin else math.gcd(demand.width, inner)
         widest = power_of_two_above(inner // width)
 
         def wants_more_threads() -> bool:
