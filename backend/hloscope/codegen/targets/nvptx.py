@@ -35,10 +35,11 @@ class NvptxBuilder(KernelBuilder):
 
     def finish(self) -> Code:
         self.do("ret void")
-        # Told the block's size, ptxas keeps to the registers that such a block can have.
+        # Told the block's size, ptxas keeps to the registers that such a block can have. Told
+        # that one block at a time will do, it does not spill to make room for more.
         header = (
             f"ptx_kernel void @{self.name}({', '.join(self.parameters())})"
-            f' "nvvm.reqntid"="{self.plan.threads}"'
+            f' "nvvm.minctasm"="1" "nvvm.reqntid"="{self.plan.threads}"'
         )
         shared = ["@shared = external addrspace(3) global [0 x i8], align 16"]
         return Code(

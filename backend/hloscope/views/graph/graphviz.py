@@ -1,11 +1,10 @@
 """Graphs through Graphviz: as DOT, as SVG, or as positions for the page to draw."""
 
 import json
-import threading
 
 import pydot
-import pygraphviz
 
+from hloscope.views.graph.engine import draw
 from hloscope.views.graph.framing import frame
 from hloscope.views.graph.model import Box, Graph, Node, Viewpoint
 from hloscope.views.session import Session
@@ -19,12 +18,10 @@ _FILL = {"": "#ffffff", "added": "#dcf5e3", "changed": "#fdf0cd", "removed": "#f
 _SIGN = {"": "", "added": "+ ", "changed": "~ ", "removed": "- "}
 _EDGE_STYLE = {"data": "solid", "control": "dotted", "removed": "dashed"}
 
-_graphviz = threading.Lock()  # it keeps its state in globals
-
 
 def positioned(session: Session, step: int, viewpoint: Viewpoint) -> Graph:
     graph = frame(session, step, viewpoint)
-    layout = json.loads(_draw(_dot(graph, labelled=False), "json0"))
+    layout = json.loads(draw(_dot(graph, labelled=False), "json0"))
     _, _, graph.box.width, graph.box.height = _numbers(layout["bb"])
     top = graph.box.height
     objects = {each["name"]: each for each in layout.get("objects", ())}
@@ -47,13 +44,7 @@ def as_dot(session: Session, step: int, viewpoint: Viewpoint) -> str:
 
 
 def as_svg(session: Session, step: int, viewpoint: Viewpoint) -> str:
-    return _draw(as_dot(session, step, viewpoint), "svg")
-
-
-def _draw(dot: str, format: str) -> str:
-    with _graphviz:
-        drawing: bytes = pygraphviz.AGraph(string=dot).draw(format=format, prog="dot")
-    return drawing.decode()
+    return draw(as_dot(session, step, viewpoint), "svg")
 
 
 def _dot(graph: Graph, labelled: bool) -> str:
