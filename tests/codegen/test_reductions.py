@@ -149,3 +149,12 @@ def test_loops_within_loops_keep_their_counters_apart(padding):
             f"v{n + 1} = s32[{kept}] reduce(s{n}, one), dimensions={{{3 - n}}}, to_apply=add_s32"
         )
     assert emitters(check_everywhere(module_of("\n".join(lines)))) == ["loop"]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(("extents", "axis"), [((200_000, 32), 0), ((9, 700_001), 1)])
+def test_long_sums_stay_accurate(extents, axis, device):
+    """Added one after another, each tenth would round the same way."""
+    x = np.full(extents, 0.1, np.float32)
+    (sums,) = hloscope.compile(reducing("f32", extents, [axis]), device).run([x])
+    np.testing.assert_allclose(sums, x.sum(axis, np.float64), rtol=5e-6)

@@ -1,5 +1,6 @@
 """Row and column reductions, and whatever is computed from them over the same rows or columns."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -16,10 +17,11 @@ from hloscope.codegen.values import Value
 from hloscope.indexing.expr import ZERO, Expr, lane, variable
 from hloscope.indexing.maps import Bound
 from hloscope.indexing.point import Point
-from hloscope.planning.plans import ColumnPlan, ReducePlan, RowPlan, ceil_div
+from hloscope.planning.plans import ColumnPlan, ReducePlan, RowPlan, ceil_div, power_of_two_above
 from hloscope.planning.reductions import swept_inputs
 from hloscope.planning.region import Element
 
+_LONG_SWEEP = 512  # steps
 _LINE_BYTES = 128
 _AHEAD_BYTES = 2048
 
@@ -29,6 +31,7 @@ class Step(NamedTuple):
 
     point: Point
     inside: list[Bound]
+    number: Expr = ZERO
 
 
 class Sweeper(ABC):
@@ -63,7 +66,7 @@ class Sweeper(ABC):
         r, inside = self._position(step)
         lanes = r.lanes if isinstance(self.plan, RowPlan) else self.plan.width
         slot = (step * self.plan.threads + self.k.thread) * self.plan.width + lane(lanes)
-        return Step(Point({"r": r, "slot": slot}, *self.kept), inside)
+        return Step(Point({"r": r, "slot": slot}, *self.kept), inside, step)
 
 
 class _Rows(Sweeper):
@@ -224,15 +227,20 @@ def _reduce(
         reducer.enter([fused.value((id, ()), Point()) for id in op.operands[len(arrays) :]])
         for op, reducer, arrays in zip(ops, reducers, inputs, strict=True)
     ]
-    accumulators = [
-        Accumulator(k, *pair, plan.width) for pair in zip(reducers, initials, strict=True)
-    ]
+
+    def fresh() -> list[Accumulator]:
+        return [Accumulator(k, *pair, plan.width) for pair in zip(reducers, initials, strict=True)]
+
+    accumulators = fresh()
+    # Rounding errors grow with the length of a sum, so a long one is taken in stretches.
+    grand = fresh() if plan.steps >= _LONG_SWEEP else []
+    stretch = power_of_two_above(math.isqrt(plan.steps))
     size = plan.steps * plan.threads * plan.width
     stashes = {e: k.shared(storage_type(region[e[0]].shape.dtype), size) for e in stashed}
 
     for batch in sweeper.sweep():
-        folded = [[[fused.value(e, point) for e in each] for each in inputs] for point, _ in batch]
-        for (point, inside), values in zip(batch, folded, strict=True):
+        folded = [[[fused.value(e, point) for e in each] for each in inputs] for point, *_ in batch]
+        for (point, inside, number), values in zip(batch, folded, strict=True):
             mask, lanes = k.holds(inside), point["slot"].lanes
             if lanes < plan.width:
                 padded = [min(n, lanes - 1) for n in range(plan.width)]
@@ -245,6 +253,13 @@ def _reduce(
                 prefetch(k, buffer, at + _AHEAD_BYTES // bytes_of(buffer.type))
             for element, stash in stashes.items():
                 store(k, stash, point["slot"], fused.value(element, point))
+            if grand:
+                with k.when(k.holds([Bound(number % stretch, 1)])):
+                    for whole, part, initial in zip(grand, accumulators, initials, strict=True):
+                        whole.add(part.totals)
+                        part.reset(initial)
+    for whole, part in zip(grand, accumulators, strict=False):
+        part.add(whole.totals)
 
     for element, stash in stashes.items():
         fused.provided[element] = partial(_unstash, k, stash)

@@ -45,6 +45,10 @@ class Accumulator:
     def totals(self) -> Totals:
         return [cell.get() for cell in self._cells]
 
+    def reset(self, initial: Totals) -> None:
+        for cell, value in zip(self._cells, initial, strict=True):
+            cell.set(value)
+
     def add(self, values: Totals, where: Value | None = None) -> None:
         before = self.totals
         after = self._reducer.combine(before, values)
