@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import count
 from typing import NamedTuple
 
+from hloscope.analysis.aliasing import ALIASES
 from hloscope.analysis.loops import trip_count
 from hloscope.codegen.kernels import KERNEL_OPS, Kernel
 from hloscope.errors import CompilerBug
@@ -16,10 +17,7 @@ from hloscope.passes.pipeline import Compilation
 from hloscope.runtime.device import Device, Launcher, Recording
 from hloscope.runtime.shaped_buffer import download
 
-_ALIASES = (
-    *("parameter", "constant", "tuple", "get-tuple-element"),
-    *("bitcast", "opt-barrier", "after-all"),
-)
+_NO_WORK = ALIASES | {"parameter", "constant", "after-all"}
 _MOST_RECORDED = 4096  # launches in one recording
 _UNROLLED = 64  # launches that a counted loop's recording is filled up to
 _RECORDINGS_KEPT = 8
@@ -172,7 +170,7 @@ def build_thunks(compilation: Compilation, kernels: Mapping[int, KernelThunk]) -
         if op.opcode == "conditional":
             branches = [sequence(module.computations[name]) for name in op.callees]
             return Conditional(scalar(computation[op.operands[0]]), branches)
-        if op.id in kernels or op.opcode in KERNEL_OPS or op.opcode in _ALIASES:
+        if op.id in kernels or op.opcode in KERNEL_OPS or op.opcode in _NO_WORK:
             return kernels.get(op.id)
         if op.opcode != "while":
             raise CompilerBug(f"no pass has lowered {op}, a {op.opcode}")
