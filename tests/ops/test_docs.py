@@ -32,7 +32,7 @@ def treatment(opcode, row):
         return f"Cannot run: {row.cannot_run}"
     if opcode == "custom-call":
         return "Raised, if its target is listed below"
-    return ", ".join(f"`{rule.__name__}`" for rule in EXPANSIONS.by_opcode.get(opcode, ()))
+    return ", ".join(f"`{each.rule.__name__}`" for each in EXPANSIONS.by_opcode.get(opcode, ()))
 
 
 def generated():

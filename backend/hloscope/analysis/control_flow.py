@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from hloscope.ir import Computation, Instruction, Module
-from hloscope.ir.computation import per_computation
+from hloscope.ir.attributes import CALLEE_KEYS
 from hloscope.ir.traversal import post_order
 from hloscope.ops import OPS, has_side_effects
 from hloscope.ops.traits import CONTROL_FLOW, OPAQUE, SIDE_EFFECTS
@@ -33,6 +33,8 @@ def regions(module: Module) -> list[Region]:
     """Callers first. After inlining each has one caller; reducers and fusions are no regions."""
     found = [Region(module.entry)]
     for region in found:
+        if CONTROL_FLOW.isdisjoint(region.computation.possible_opcodes):
+            continue
         for each in region.computation.callers:
             if each.opcode in CONTROL_FLOW:
                 found += [
@@ -45,7 +47,7 @@ def regions(module: Module) -> list[Region]:
 def outside_fusions(module: Module) -> list[Computation]:
     """The reachable computations but the bodies of fusions, whose kernels are planned already."""
     reachable = module.reachable()
-    fused = {x.attrs["calls"] for each in reachable for x in each.callers if x.opcode == "fusion"}
+    fused = {x.attrs["calls"] for each in reachable for x in each.with_opcode({"fusion"})}
     return [each for each in reachable if each.name not in fused]
 
 
@@ -67,9 +69,9 @@ def _effectful_computations(module: Module, starts: Iterable[str]) -> set[str]:
     return found
 
 
-@per_computation
 def _has_own_effects(body: Computation) -> bool:
-    return any(has_side_effects(each) for each in body.instructions if each.opcode not in _PURE)
+    opcodes = body.possible_opcodes
+    return not opcodes <= _PURE and any(map(has_side_effects, body.with_opcode(opcodes - _PURE)))
 
 
 class Effects:
@@ -86,6 +88,8 @@ class Effects:
 
 def has_dynamic_shapes(computation: Computation, instruction: Instruction) -> bool:
     """Whether its result or an operand is dynamic. A get-tuple-element's operand does not count."""
+    if not computation.may_be_dynamic:
+        return instruction.shape.is_dynamic
     if instruction.opcode != "get-tuple-element":
         for shape in computation.operand_shapes(instruction):
             if shape.is_dynamic:
@@ -95,4 +99,6 @@ def has_dynamic_shapes(computation: Computation, instruction: Instruction) -> bo
 
 def must_stay(module: Module, instruction: Instruction) -> bool:
     """Whether it stays in its computation even when nothing reads it."""
-    return instruction.opcode == "parameter" or is_effectful(module, instruction)
+    if instruction.opcode in _PURE and CALLEE_KEYS.isdisjoint(instruction.attrs):
+        return instruction.opcode == "parameter"
+    return is_effectful(module, instruction)

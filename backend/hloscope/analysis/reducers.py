@@ -5,10 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from hloscope.ir import Computation, Instruction, Module, Shape, WindowDim
+from hloscope.ir.computation import per_computation
 from hloscope.ops.traits import IDEMPOTENT
 from hloscope.reference.evaluator import Evaluator
 
 
+@per_computation
 def combining_op(combiner: Computation) -> str | None:
     """The opcode of a combiner that is one op on its two parameters; "" if it keeps the second."""
     root, parameters = combiner.root, [each.id for each in combiner.parameters]
@@ -21,9 +23,8 @@ def combining_op(combiner: Computation) -> str | None:
 
 def left_nan_test(reducer: Computation) -> Instruction | None:
     """In JAX's reducer for argmax and argmin, the `a != a` by which a NaN on the left wins."""
-    parameters = reducer.parameters
     # The bound keeps the formulas short, which can double with each instruction.
-    if len(parameters) != 4 or len(reducer.instructions) > 20:
+    if not 4 < len(reducer) <= 20 or len(parameters := reducer.parameters) != 4:
         return None
     formulas = {each.id: name for each, name in zip(parameters, "aibj", strict=True)}
     for op in reducer.post_order():
@@ -46,13 +47,13 @@ def init_can_repeat(module: Module, computation: Computation, reduce: Instructio
     Then every thread can start from it. That holds where combining it with itself gives it back.
     """
     reducer = module.computations[reduce.attrs["to_apply"]]
-    if combining_op(reducer) in IDEMPOTENT:
+    if (opcode := combining_op(reducer)) in IDEMPOTENT:
         return True
     inits = computation.operands(reduce)[len(reduce.operands) // 2 :]
     if any(init.opcode != "constant" or init.attrs["value"].arrays is None for init in inits):
         return False
     values = [init.attrs["value"].arrays[0] for init in inits]
-    if combining_op(reducer) == "add":
+    if opcode == "add":
         return not values[0]
     results = Evaluator(module).computation(reducer.name, values + values)
     results = results if reduce.shape.is_tuple else [results]

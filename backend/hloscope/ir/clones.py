@@ -49,7 +49,7 @@ def plain_clone(module: Module) -> Module:
     for name in post_order([module.entry_name, *module.computations], module.callees):
         old = module.computations[name]
         new = clone.computations[name] = Computation(name, old.thread)
-        new.attrs = old.attrs.copy()
+        new.attrs = old.attrs
         starts = [each.id for each in old.instructions]
         if not module.attrs.get("is_scheduled"):
             starts.insert(0, old.root_id)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial, wraps
+from itertools import chain
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from hloscope.ir.attributes import CALLEE_KEYS
@@ -21,12 +22,34 @@ _NUMBERED = "parameter", "get-tuple-element"
 class _Known:
     """What has been worked out from a computation's records. Its clones add to the same one."""
 
-    caller_ids: list[int] | None = None
     callees: tuple[str, ...] | None = None
     parameters: list[Instruction] | None = None
     uses: dict[Hashable, Instruction] | None = None
     users: dict[int, dict[int, None]] | None = None  # where no edit has given them an order
     memos: dict[int, dict[Hashable, Any]] = field(default_factory=dict)  # by the root's id
+
+
+@dataclass(slots=True)
+class _Census:
+    """What a computation holds, so that passes need not look at each of its instructions.
+
+    Edits keep it up to date, except that a removal leaves `opcodes` and `is_dynamic` as they are.
+    """
+
+    opcodes: frozenset[str]
+    is_dynamic: bool
+    calls: dict[int, tuple[str, ...]]  # by the caller's id, in the order of the records
+
+    @staticmethod
+    def of(ops: Collection[Instruction]) -> "_Census":
+        opcodes, is_dynamic, calls = set(), False, {}
+        for each in ops:
+            opcodes.add(each.opcode)
+            if each.shape.is_dynamic:
+                is_dynamic = True
+            if each.attrs and not CALLEE_KEYS.isdisjoint(each.attrs):
+                calls[each.id] = each.callees
+        return _Census(frozenset(opcodes), is_dynamic, calls)
 
 
 def _unnumbered(each: Instruction, operands: list[Shape]) -> Shape | None:
@@ -78,13 +101,14 @@ class Computation:
     def __init__(self, name: str, thread: str = "") -> None:
         self.name = name
         self.thread = thread  # `execution_thread`, where the text names one
-        self.attrs: dict[str, str] = {}  # any others after its closing brace, as written
+        self.attrs: Mapping[str, str] = {}  # any others after its closing brace, as written
         self.root_id = -1
         self._records: dict[int, Instruction] = {}
         self._known_users: dict[int, dict[int, None]] | None = None  # dicts as ordered sets
+        self._known_census: _Census | None = None
+        self._known: _Known | None = None
         self._is_shared = False
         self._unshared: set[int] = set()  # the ids whose users no clone shares
-        self._known: _Known | None = None
         self._wide: dict[int, _WideOperands] = {}
         self._is_in_post_order = False  # as far as is known
         self._predecessors: dict[int, tuple[int, ...]] = {}
@@ -122,11 +146,18 @@ class Computation:
             self._known_users = known.users
         return self._known_users
 
+    @property
+    def _census(self) -> _Census:
+        census = self._known_census = self._known_census or _Census.of(self._records.values())
+        return census
+
     def _unshare(self) -> None:
         self._records, self._known = self._records.copy(), None
         self._known_users = None if self._known_users is None else self._known_users.copy()
+        if census := self._known_census:
+            self._known_census = _Census(census.opcodes, census.is_dynamic, census.calls.copy())
         self._predecessors, self._successors = self._predecessors.copy(), self._successors.copy()
-        self._is_shared, self._unshared = False, set()
+        self._is_shared, self._unshared, self._wide = False, set(), {}
 
     def _users_to_edit(self, id: int) -> dict[int, None]:
         users = self._known_users or self._users
@@ -147,18 +178,19 @@ class Computation:
     @property
     def callers(self) -> list[Instruction]:
         """Its instructions that call a computation."""
-        known = self._facts()
-        if known.caller_ids is None:
-            is_plain, records = CALLEE_KEYS.isdisjoint, self._records.values()
-            known.caller_ids = [x.id for x in records if x.attrs and not is_plain(x.attrs)]
-        return self.get_all(known.caller_ids)
+        return self.get_all(self._census.calls)
+
+    @property
+    def calls(self) -> Mapping[int, tuple[str, ...]]:
+        """The `callees` of each of its `callers`, by id."""
+        return self._census.calls
 
     @property
     def callees(self) -> tuple[str, ...]:
-        """The computations that its instructions call."""
-        known = self._facts()
+        """The computations that its instructions call, each once."""
+        known = self._known or self._facts()
         if known.callees is None:
-            known.callees = tuple([name for each in self.callers for name in each.callees])
+            known.callees = tuple(dict.fromkeys(chain.from_iterable(self._census.calls.values())))
         return known.callees
 
     @property
@@ -167,7 +199,19 @@ class Computation:
 
     def with_opcode(self, opcodes: Collection[str]) -> list[Instruction]:
         """Its instructions that have one of `opcodes`."""
+        if self._known_census and self._known_census.opcodes.isdisjoint(opcodes):
+            return []
         return [each for each in self._records.values() if each.opcode in opcodes]
+
+    @property
+    def possible_opcodes(self) -> frozenset[str]:
+        """Those of its instructions, and perhaps of some that it has lost."""
+        return self._census.opcodes
+
+    @property
+    def may_be_dynamic(self) -> bool:
+        """False if none of its shapes is."""
+        return self._census.is_dynamic
 
     @property
     def records(self) -> Mapping[int, Instruction]:
@@ -202,7 +246,8 @@ class Computation:
         return [records[id] for id in ids]
 
     def operands(self, instruction: Instruction) -> list[Instruction]:
-        return [self._records[id] for id in instruction.operands]
+        records = self._records
+        return [records[id] for id in instruction.operands]
 
     def operand_shapes(self, instruction: Instruction) -> list[Shape]:
         return [self._records[id].shape for id in instruction.operands]
@@ -226,13 +271,13 @@ class Computation:
         return known.uses
 
     def users(self, instruction: Instruction) -> list[Instruction]:
-        return [self._records[id] for id in self._users[instruction.id]]
+        return self.get_all((self._known_users or self._users)[instruction.id])
 
     def user_ids(self, id: int) -> list[int]:
-        return list(self._users[id])
+        return list((self._known_users or self._users)[id])
 
     def user_count(self, instruction: Instruction) -> int:
-        return len(self._users[instruction.id])
+        return len((self._known_users or self._users)[instruction.id])
 
     def control_predecessors(self, instruction: Instruction) -> list[Instruction]:
         return [self._records[id] for id in self._predecessors.get(instruction.id, ())]
@@ -277,17 +322,19 @@ class Computation:
                 self._is_in_post_order = True
 
     def _sorted_ids(self) -> list[int]:
+        records = self._records
+        before = self.dependencies if self._predecessors else lambda id: records[id].operands
         ids: list[int] = []
         seen: set[int] = set()
         is_in_order = True
-        for id, each in self._records.items():
+        for id, each in records.items():
             if id in seen:
                 continue
             if seen.issuperset(self.dependencies(id) if self._predecessors else each.operands):
                 seen.add(id)
                 ids.append(id)
             else:
-                ids += post_order((id,), self.dependencies, seen)
+                ids += post_order((id,), before, seen)
                 is_in_order = False
         self._is_in_post_order = is_in_order
         return ids
@@ -296,16 +343,16 @@ class Computation:
         """Append `instruction`, or put it in the place of the record with its id, and give that."""
         if self._is_shared:
             self._unshare()
-        id, operands = instruction.id, instruction.operands
+        id, operands, attrs = instruction.id, instruction.operands, instruction.attrs
         old = self._records.get(id)
         self._known = None
         if old is None:
             self._is_in_post_order = False
-            if self._known_users is not None:
-                self._known_users[id] = {}
-                self._unshared.add(id)
-                for operand in operands:
-                    self._users_to_edit(operand)[id] = None
+            if (users := self._known_users) is not None:
+                users[id], unshared = {}, self._unshared
+                unshared.add(id)
+                for each in operands:
+                    (users[each] if each in unshared else self._users_to_edit(each))[id] = None
         elif old.operands != operands:
             self._is_in_post_order = False
             for operand in set(old.operands).difference(operands):
@@ -313,20 +360,32 @@ class Computation:
             for operand in set(operands).difference(old.operands):
                 self._users_to_edit(operand)[id] = None
         self._records[id] = instruction
+        if census := self._known_census:
+            if instruction.opcode not in census.opcodes:
+                census.opcodes |= {instruction.opcode}
+            if instruction.shape.is_dynamic:
+                census.is_dynamic = True
+            if not attrs or CALLEE_KEYS.isdisjoint(attrs):
+                if old:
+                    census.calls.pop(id, None)
+            elif old and id not in census.calls:
+                self._known_census = None  # it would be out of order
+            else:
+                census.calls[id] = instruction.callees
         return old
 
     def extend(self, ids: list[int], instructions: list[Instruction]) -> None:
         """Append a run of new instructions while it is being read, far quicker than `put` does."""
         self.put(instructions[0])
-        self._known_users = None
+        self._known_users = self._known_census = None
         self._records.update(zip(ids, instructions, strict=True))
 
     def replace_operand(self, id: int, old: int, new: int) -> None:
         """As `put` would, but far quicker for a tuple of thousands. It must read `old`."""
         if self._is_shared:
             self._unshare()
-        user, wide = self._records[id], self._wide.get(id)
-        if wide and wide.latest is user:
+        user = self._records[id]
+        if self._wide and (wide := self._wide.get(id)) and wide.latest is user:
             user = wide.replace(old, new)
         elif len(user.operands) < _WIDE:
             user = user.with_operands(tuple([new if x == old else x for x in user.operands]))
@@ -342,10 +401,13 @@ class Computation:
         """Remove an instruction that has no users, along with its control edges."""
         if self._is_shared:
             self._unshare()
-        for operand in self._records[id].operands:
-            self._users_to_edit(operand).pop(id, None)
-        del self._users[id], self._records[id]
+        users, unshared = self._known_users or self._users, self._unshared
+        for each in self._records.pop(id).operands:
+            (users[each] if each in unshared else self._users_to_edit(each)).pop(id, None)
+        del users[id]
         self._known = None
+        if self._known_census:
+            self._known_census.calls.pop(id, None)
         if not self._predecessors:
             return
         for near, far in (
@@ -370,13 +432,19 @@ class Computation:
         records = self._records
         self._records = {id: records[id] for id in ids}
         self._known, self._is_in_post_order = None, False
+        if census := self._known_census:
+            calls = {id: census.calls[id] for id in self._records if id in census.calls}
+            self._known_census = _Census(census.opcodes, census.is_dynamic, calls)
 
     def clone(self) -> "Computation":
-        clone = Computation(self.name, self.thread)
-        clone.attrs, clone.root_id = self.attrs.copy(), self.root_id
+        clone = object.__new__(Computation)
+        clone.name, clone.thread, clone.attrs = self.name, self.thread, self.attrs
+        clone.root_id, clone._is_in_post_order = self.root_id, self._is_in_post_order
         clone._records, clone._known_users = self._records, self._known_users
+        clone._known_census = self._known_census or self._census
+        clone._known = self._known or self._facts()
+        clone._unshared, clone._wide = self._unshared, self._wide
         clone._predecessors, clone._successors = self._predecessors, self._successors
-        clone._known, clone._is_in_post_order = self._facts(), self._is_in_post_order
         clone._is_shared = self._is_shared = True
         return clone
 
@@ -391,7 +459,7 @@ def per_computation(
 
     @wraps(function)
     def cached(body: Computation, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        memo, key = body.memo, (cached, *args, *kwargs.items())
+        memo, key = body.memo, (cached, *args, *kwargs.items()) if args or kwargs else cached
         if key not in memo:
             memo[key] = function(body, *args, **kwargs)
         result: Result = memo[key]

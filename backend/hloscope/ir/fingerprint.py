@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from hloscope.ir.attributes import CALLEE_KEYS, Literal
 from hloscope.ir.computation import Computation
-from hloscope.ir.instruction import Instruction
+from hloscope.ir.instruction import Attrs, Instruction
 from hloscope.ir.shapes import Shape
 from hloscope.ir.traversal import post_order
 
@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 
 Row = tuple[str, Shape, tuple[int, ...], tuple[int, ...], Hashable, bool]
 """Opcode, shape, positions of operands and of control predecessors, attributes, and if the root."""
+
+Canonical = dict[int, tuple[Attrs, Hashable]]
+"""By their identity, attributes with their `canonical_attrs`. Clones share their attributes."""
 
 _REPLACED = CALLEE_KEYS | {"value"}
 
@@ -36,6 +39,7 @@ class Fingerprints(dict[str, str]):
     def __init__(self, module: Module) -> None:
         self._module = module
         self._known: dict[Hashable, str] = {}  # layers repeat their reducers and fusions
+        self._canonical: Canonical = {}
 
     def __missing__(self, name: str) -> str:
         for each in post_order([name], self._missing_callees):
@@ -49,7 +53,7 @@ class Fingerprints(dict[str, str]):
         own = computation.thread, *computation.attrs.items()
         memo, key = computation.memo, (Fingerprints, own, *map(self.get, computation.callees))
         if (found := memo.get(key)) is None:
-            rows = fingerprint_rows(computation, self)
+            rows = fingerprint_rows(computation, self, self._canonical)
             if (found := self._known.get((rows, own))) is None:
                 listed = [(*row[:2], list(row[2]), list(row[3]), *row[4:]) for row in rows]
                 found = self._known[rows, own] = digest(listed, _own(computation))
@@ -62,6 +66,8 @@ class Fingerprints(dict[str, str]):
         return self._hash(computation)
 
     def of_attrs(self, instruction: Instruction) -> Hashable:
+        if CALLEE_KEYS.isdisjoint(instruction.attrs):
+            return canonical_attrs(instruction, self)
         return canonical_attrs(instruction, {name: self[name] for name in instruction.callees})
 
 
@@ -78,25 +84,27 @@ def _header(module: Module) -> object:
     return sorted({**module.attrs, "entry_computation_layout": module.signature}.items())
 
 
-def fingerprint_rows(computation: Computation, callees: Mapping[str, str]) -> tuple[Row, ...]:
+def fingerprint_rows(
+    computation: Computation, callees: Mapping[str, str], known: Canonical | None = None
+) -> tuple[Row, ...]:
     """What a fingerprint sees of each instruction."""
-    instructions, root_id = computation.instructions, computation.root_id
-    position = {each.id: number for number, each in enumerate(instructions)}
+    records, root_id, known = (
+        computation.records,
+        computation.root_id,
+        {} if known is None else known,
+    )
+    position = {id: number for number, id in enumerate(records)}
     waits = {
-        id: tuple([position[x.id] for x in computation.control_predecessors(computation[id])])
+        id: tuple([position[x.id] for x in computation.control_predecessors(records[id])])
         for id in computation.ordered_ids
     }
-    rows = [
-        (
-            each.opcode,
-            each.shape,
-            tuple([position[id] for id in each.operands]),
-            waits.get(each.id, ()),
-            canonical_attrs(each, callees) if each.attrs else (),
-            each.id == root_id,
-        )
-        for each in instructions
-    ]
+    rows = []
+    for each in records.values():
+        if not (attrs := known.get(id(each.attrs))):
+            attrs = known[id(each.attrs)] = each.attrs, canonical_attrs(each, callees)
+        operands = tuple([position[operand] for operand in each.operands]) if each.operands else ()
+        before = waits.get(each.id, ()) if waits else ()
+        rows.append((each.opcode, each.shape, operands, before, attrs[1], each.id == root_id))
     return tuple(rows)
 
 

@@ -11,6 +11,8 @@ from hloscope.ir.shapes import Shape
 
 Attrs = Mapping[str, Any]
 
+NO_ATTRS: Attrs = {}
+
 
 # Not a named tuple, whose fields are slower to read, and not frozen, which is slower to make.
 @dataclass(slots=True)
@@ -33,10 +35,11 @@ class Instruction:
     @property
     def callees(self) -> tuple[str, ...]:
         """The computations that this calls; a conditional's are in branch order."""
+        attrs = self.attrs
+        keys = CALLEE_KEYS.intersection(attrs)
         names: tuple[str, ...] = ()
-        if not CALLEE_KEYS.isdisjoint(self.attrs):
-            for key in filter(self.attrs.get, CALLEE_ATTRIBUTES):
-                value = self.attrs[key]
+        for key in keys if len(keys) < 2 else filter(keys.__contains__, CALLEE_ATTRIBUTES):
+            if value := attrs[key]:
                 names += (value,) if isinstance(value, str) else value
         return names
 
@@ -64,7 +67,13 @@ class Instruction:
         )
 
     def with_operands(self, operands: tuple[int, ...]) -> "Instruction":
-        return self._replace(operands=operands)
+        return self.moved(self.id, self.name, operands)
+
+    def moved(self, id: int, name: str, operands: tuple[int, ...]) -> "Instruction":
+        """The same op in another place."""
+        return Instruction(
+            id, name, self.opcode, self.shape, operands, self.attrs, self.metadata, self.span
+        )
 
     def with_lazy_operands(self, operands: Callable[[], tuple[int, ...]]) -> "Instruction":
         return _LazyInstruction(self, operands)

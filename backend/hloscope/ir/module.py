@@ -57,8 +57,9 @@ class Module:
 
     def callees(self, name: str) -> Sequence[str]:
         """What the computation `name` calls, as far as the module holds it."""
-        names = self.computations[name].callees
-        return names and [each for each in names if each in self.computations]
+        computations = self.computations
+        names = computations[name].callees
+        return names and [each for each in names if each in computations]
 
     def reachable(self) -> list[Computation]:
         """The entry and all that it calls, callees first."""
@@ -71,7 +72,8 @@ class Module:
     def fresh_name(self, base: str) -> str:
         """`base` with a numeric suffix that no instruction or computation has."""
         if self._last_suffix is None:
-            names = [each.name for body in self.computations.values() for each in body.instructions]
+            bodies = self.computations.values()
+            names = [each.name for body in bodies for each in body.records.values()]
             self._last_suffix = max(_suffixes([*names, *self.computations]), default=0)
         self._last_suffix += 1
         while self._last_suffix in self._retired_suffixes:

@@ -67,7 +67,7 @@ def _computation_lines(
         indent = "  ROOT " if each.id == computation.root_id else "  "
         yield indent + _line(computation, each, names, metadata, max_elements), each
     thread = {"execution_thread": quoted(computation.thread)} if computation.thread else {}
-    attrs = [f"{key}={value}" for key, value in (thread | computation.attrs).items()]
+    attrs = [f"{key}={value}" for key, value in {**thread, **computation.attrs}.items()]
     yield ", ".join(["}", *attrs]), None
 
 

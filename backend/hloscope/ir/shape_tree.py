@@ -33,6 +33,10 @@ def leaf_at(tree: "Tree[Leaf]", index: ShapeIndex = ()) -> Leaf:
 def leaves(tree: "Tree[Leaf]", prefix: ShapeIndex = ()) -> Iterator[tuple[ShapeIndex, Leaf]]:
     if isinstance(tree, list):
         for position, part in enumerate(tree):
-            yield from leaves(part, (*prefix, position))
+            if isinstance(part, list):
+                inner: Tree[Leaf] = part
+                yield from leaves(inner, (*prefix, position))
+            else:
+                yield (*prefix, position), part
     else:
         yield prefix, tree

@@ -31,8 +31,13 @@ class Layout(NamedTuple):
         return self.minor_to_major[::-1]
 
     def __str__(self) -> str:
-        order = ",".join(map(str, self.minor_to_major))
-        return f"{{{order}:{self.suffix}}}" if self.suffix else f"{{{order}}}"
+        return _layout_text(self)
+
+
+@lru_cache(maxsize=1024)
+def _layout_text(layout: Layout) -> str:
+    order = ",".join(map(str, layout.minor_to_major))
+    return f"{{{order}:{layout.suffix}}}" if layout.suffix else f"{{{order}}}"
 
 
 _NO_LAYOUT = Layout()
@@ -108,7 +113,10 @@ class Shape:
             yield prefix, self
             return
         for position, element in enumerate(self.elements):
-            yield from element.leaves((*prefix, position))
+            if element.is_tuple:
+                yield from element.leaves((*prefix, position))
+            else:
+                yield (*prefix, position), element
 
     def map_leaves(
         self, change: Callable[[ShapeIndex, "Shape"], "Shape"], prefix: ShapeIndex = ()
@@ -131,6 +139,8 @@ class Shape:
     def with_layout(self, layout: Layout) -> "Shape":
         if layout == self.layout:
             return self
+        if not (self.elements or self.dynamic):
+            return _array_shape(self.dtype, self.dims, layout)
         return Shape(self.dtype, self.dims, layout, self.elements, self.dynamic)
 
     def with_dynamic(self, dynamic: tuple[int, ...]) -> "Shape":

@@ -1,6 +1,7 @@
 """Building graphs with inferred shapes."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from hloscope.errors import CompilerBug
@@ -129,8 +130,11 @@ class Builder:
     # Sources
 
     def constant(self, value: Array | Sequence[complex] | complex, dtype: DType) -> Instruction:
-        array = round_to(value, dtype)
-        return self.op("constant", shape=array_shape(dtype, array.shape), value=Literal.of(array))
+        if isinstance(value, int | float):
+            shape, attrs = _number(repr(value), value, dtype)
+        else:
+            shape, attrs = _constant(value, dtype)
+        return self._add("constant", shape, (), attrs)
 
     def full(self, value: complex, dtype: DType, dims: Iterable[int] = ()) -> Instruction:
         return self.broadcast(self.constant(value, dtype), dims)
@@ -323,6 +327,19 @@ class Builder:
                 attrs |= {f"lhs_{role}_dims": lhs, f"rhs_{role}_dims": rhs}
         shape = _checked("dot", [x, y], attrs)
         return self.op("dot", x, y, shape=shape.with_dtype(dtype or shape.dtype), **attrs)
+
+
+def _constant(value: Any, dtype: DType) -> tuple[Shape, Attrs]:
+    array = round_to(value, dtype)
+    return array_shape(dtype, array.shape), {"value": Literal.of(array)}
+
+
+@lru_cache(maxsize=1 << 10)
+def _number(text: str, value: float, dtype: DType) -> tuple[Shape, Attrs]:
+    """Equal numbers may differ in their type or in the sign of a zero, and then in their `text`."""
+    shape, attrs = _constant(value, dtype)
+    attrs["value"].arrays[0].setflags(write=False)  # all modules share it
+    return shape, attrs
 
 
 def _checked(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -128,10 +129,11 @@ def reduced_axes(reduced: Sequence[int], x: Shape) -> tuple[list[int], list[int]
     return [a for a in order if a not in reduced], [a for a in order if a in reduced]
 
 
-def reduction_input(reduced: Sequence[int], x: Shape, index: Index, position: Expr) -> Index:
+@lru_cache(maxsize=1 << 12)
+def reduction_input(reduced: tuple[int, ...], x: Shape, index: Index, position: Expr) -> Index:
     """The `position`-th, in memory order, of the elements that reduce into element `index`."""
-    kept, reduced = reduced_axes(reduced, x)
-    coordinates = spread(position, reduced, x.dims) | dict(zip(sorted(kept), index, strict=True))
+    kept, folded = reduced_axes(reduced, x)
+    coordinates = spread(position, folded, x.dims) | dict(zip(sorted(kept), index, strict=True))
     return tuple([coordinates[axis] for axis in range(x.rank)])
 
 

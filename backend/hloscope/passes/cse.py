@@ -28,7 +28,7 @@ def _merge_equals(rewriter: Rewriter, computation: Computation, hashes: Fingerpr
     for id in list(computation.records):
         each = computation[id]
         # Most are alone with their opcode and operands, and need no closer look.
-        first = first_reader.setdefault((each.opcode, frozenset(each.operands)), each)
+        first = first_reader.setdefault((each.opcode, *sorted(each.operands)), each)
         if first is each or each.opcode == "parameter":
             continue
         if first.id not in keyed:
@@ -37,13 +37,15 @@ def _merge_equals(rewriter: Rewriter, computation: Computation, hashes: Fingerpr
         first = first_of.setdefault(_key(each, hashes), each)
         if first is each or must_stay(rewriter.module, each):
             continue
-        if computation.has_control_edges(each) or computation.has_control_edges(first):
+        if computation.has_any_control_edges and (
+            computation.has_control_edges(each) or computation.has_control_edges(first)
+        ):
             why = f"{each} equals {first}, but a control edge orders one of them"
             rewriter.decline("common_subexpression", why, each, first)
         else:
             rewriter.replace_uses(computation, each, first)
             rewriter.remove(computation, each)
-            why = f"{each} computes what {first} does"
+            why = f"{each.name} computes what {first.name} does"
             rewriter.record("common_subexpression", why, each, first)
 
 

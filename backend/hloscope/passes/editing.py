@@ -1,9 +1,10 @@
 """Edits of several steps that many passes need, on top of the rewriter."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 
 from hloscope.analysis.control_flow import must_stay
-from hloscope.ir import Attrs, Computation, Instruction, Shape, ShapeIndex, tuple_shape
+from hloscope.ir import Computation, Instruction, ShapeIndex, tuple_shape
 from hloscope.ops.builder import Builder
 from hloscope.passes.rewriter import Rewriter
 
@@ -11,17 +12,12 @@ from hloscope.passes.rewriter import Rewriter
 def builder(rewriter: Rewriter, computation: Computation, like: Instruction | None) -> Builder:
     """Adds to `computation`, with the metadata and span of `like`."""
 
-    def add(
-        opcode: str, shape: Shape, operands: Sequence[Instruction], attrs: Attrs
-    ) -> Instruction:
-        return rewriter.add(computation, opcode, shape, operands, attrs, like=like)
-
     def define(name: str, build: Callable[[Builder], Instruction]) -> str:
         callee = rewriter.add_computation(name)
         rewriter.set_root(callee, build(builder(rewriter, callee, like)))
         return callee.name
 
-    return Builder(add, define, rewriter.combiners)
+    return Builder(partial(rewriter.add, computation, like=like), define, rewriter.combiners)
 
 
 def replace(
@@ -56,10 +52,10 @@ def remove_unused(rewriter: Rewriter, computation: Computation, ids: Iterable[in
     """Remove those of `ids` that are plainly dead, and so on up their operands."""
     pending = list(ids)
     while pending:
-        each = computation.get(pending.pop())
-        if each is None or each.id == computation.root_id:
+        each = computation.get(id := pending.pop())
+        if each is None or computation.user_count(each):
             continue
-        if computation.user_count(each) or computation.has_control_edges(each):
+        if id == computation.root_id or computation.has_control_edges(each):
             continue
         if not must_stay(rewriter.module, each):
             rewriter.remove(computation, each)

@@ -1,11 +1,12 @@
 """The one route by which passes change a module."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from hloscope.errors import CompilerBug
 from hloscope.ir import Attrs, Computation, Instruction, Module, Shape
+from hloscope.ir.instruction import NO_ATTRS
 from hloscope.ir.traversal import post_order
 from hloscope.ops.builder import Combiners
 from hloscope.passes import trace
@@ -29,15 +30,16 @@ class Rewriter:
         self._sources: dict[int, int] = {}
         self._replacements: dict[int, int] = {}
         # Fusion moves an instruction by adding it in one place and removing it in another.
-        self._occurrences = defaultdict[int, int](int)  # those added, less those removed
+        self._added: list[int] = []
+        self._removed: list[int] = []
         self._first_new_id = module.next_id
         self._deferred: trace.Deferred | None = None
 
     def record(self, rule: str, why: str, *subjects: Instruction, details: Any = None) -> None:
         """Explain the edits made since the last decision."""
-        ids = tuple([subject.id for subject in subjects])
-        self.decisions.append(trace.Decision(rule, why, ids, tuple(self._pending), False, details))
-        self._pending = []
+        ids, pending = tuple([subject.id for subject in subjects]), self._pending
+        self.decisions.append(trace.Decision(rule, why, ids, tuple(pending), False, details))
+        pending.clear()
 
     def decline(self, rule: str, why: str, *subjects: Instruction, details: Any = None) -> None:
         """Explain a near miss."""
@@ -56,18 +58,12 @@ class Rewriter:
         name: str = "",
     ) -> Instruction:
         """A new instruction that is made from `like`, and takes its metadata and span."""
-        new = Instruction(
-            self.module.fresh_id(),
-            self.module.fresh_name(name or opcode),
-            opcode,
-            shape,
-            tuple([operand.id for operand in operands]),
-            attrs or {},
-            like.metadata if like else "",
-            like.span if like else None,
-        )
+        module, ids = self.module, tuple([operand.id for operand in operands])
+        id, name = module.fresh_id(), module.fresh_name(name or opcode)
+        metadata, span = (like.metadata, like.span) if like else ("", None)
         if like:
-            self._sources[new.id] = like.id
+            self._sources[id] = like.id
+        new = Instruction(id, name, opcode, shape, ids, attrs or NO_ATTRS, metadata, span)
         return self.put(computation, new)
 
     def add_clone(
@@ -76,7 +72,8 @@ class Rewriter:
         """`origin` once more, with other operands and perhaps in another computation."""
         id, name = self.module.fresh_id(), self.module.fresh_name(origin.name)
         self._origins[id] = origin.id
-        clone = origin._replace(id=id, name=name, operands=tuple(operands), metadata=metadata)
+        opcode, shape, attrs, span = origin.opcode, origin.shape, origin.attrs, origin.span
+        clone = Instruction(id, name, opcode, shape, tuple(operands), attrs, metadata, span)
         return self.put(computation, clone)
 
     def note_source(self, new: Instruction, source: Instruction) -> Instruction:
@@ -99,7 +96,7 @@ class Rewriter:
         old = computation.put(new)
         self._pending.append(trace.Put(computation.name, new, old))
         if old is None:
-            self._occurrences[new.id] += 1
+            self._added.append(new.id)
         self._touched[computation.name] = None
         return new
 
@@ -137,7 +134,7 @@ class Rewriter:
             raise CompilerBug(f"{old} is removed while in use")
         self._pending.append(trace.Remove(computation.name, computation[old.id]))
         computation.remove(old.id)
-        self._occurrences[old.id] -= 1
+        self._removed.append(old.id)
 
     def set_root(self, computation: Computation, root: Instruction) -> None:
         self._apply(trace.SetRoot(computation.name, root.id))
@@ -167,8 +164,7 @@ class Rewriter:
     def remove_computation(self, computation: Computation) -> None:
         self._apply(trace.RemoveComputation(computation.name))
         self.combiners.clear()
-        for each in computation.instructions:
-            self._occurrences[each.id] -= 1
+        self._removed += computation.records
 
     def set_header(self, key: str, value: Any) -> None:
         self._apply(trace.SetHeader(key, value))
@@ -190,8 +186,7 @@ class Rewriter:
             self._origins |= each
         for each in sources:
             self._sources |= each
-        for id in removed:
-            self._occurrences[id] -= 1
+        self._removed += removed
 
     @property
     def has_edited(self) -> bool:
@@ -205,14 +200,27 @@ class Rewriter:
         for name in self._touched:
             if name in computations:
                 computations[name].sort()
-        if self._touched:
+        if self._has_early_caller():
             names = post_order(computations, self.module.callees)
             self.module.computations = {name: computations[name] for name in names}
         return tuple(self.decisions) if self._deferred is None else self._deferred
 
+    def _has_early_caller(self) -> bool:
+        """Whether an edit has left a computation before one that it calls."""
+        computations = self.module.computations
+        if not self._touched:
+            return False
+        place = {name: number for number, name in enumerate(computations)}
+        return self._deferred is not None or any(
+            place.get(callee, 0) > place[name]
+            for name in self._touched.keys() & place.keys()
+            for callee in computations[name].callees
+        )
+
     def lineage(self) -> StepLineage:
-        counts, first_new = self._occurrences, self._first_new_id
-        removed = {id for id, count in counts.items() if count + (id < first_new) == 0}
+        counts, first_new = Counter(self._added if self._removed else ()), self._first_new_id
+        removals = Counter(self._removed).items()
+        removed = {id for id, count in removals if count == counts.get(id, 0) + (id < first_new)}
         origins = id_array(self._origins), id_array(self._origins.values())
         return StepLineage(origins, self._sources, self._replacements, removed)
 

@@ -1,12 +1,12 @@
 """Local rewrites: what a rule sees and gives, and the driver that applies a set of rules."""
 
-from collections.abc import Callable, Hashable, Iterable
-from functools import cached_property
+from collections.abc import Callable, Collection, Hashable, Iterable
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 from hloscope.analysis.control_flow import has_dynamic_shapes
 from hloscope.hardware import Hardware
-from hloscope.ir import Array, Computation, Instruction
+from hloscope.ir import Array, Computation, Instruction, Shape
 from hloscope.ops import Op
 from hloscope.ops.builder import Builder
 from hloscope.ops.decomposition import bind
@@ -18,7 +18,8 @@ Row = TypeVar("Row", bound=Op)
 Fact = TypeVar("Fact")
 
 
-class Replace(NamedTuple):
+@dataclass(slots=True)
+class Replace:
     new: Instruction
     why: str
     rule: str = ""  # as the trace names it, where that is not the function's name
@@ -48,21 +49,17 @@ class Site:
         self._memo: dict[Hashable, Any] = {}
         self._build: Builder | None = None
 
-    def move_to(self, computation: Computation, each: Instruction) -> None:
-        self.computation, self.instruction, self._build = computation, each, None
-        self.operands = computation.operands(each)
+    def move_to(
+        self, computation: Computation, each: Instruction, operands: list[Instruction]
+    ) -> None:
+        self.computation, self.instruction, self.operands = computation, each, operands
+        self._build = None
 
     @property
     def build(self) -> Builder:
         if self._build is None:
             self._build = editing.builder(self.rewriter, self.computation, self.instruction)
         return self._build
-
-    @cached_property
-    def has_dynamic_shapes(self) -> bool:
-        """Anywhere in the module. No rule adds the first."""
-        bodies = self.module.computations.values()
-        return any(each.shape.is_dynamic for body in bodies for each in body.records.values())
 
     def memoized(self, find: Callable[[Computation, Instruction], Fact], of: Instruction) -> Fact:
         """For a fact that no rewrite changes, such as one about its operands' dimensions."""
@@ -101,18 +98,44 @@ def known(each: Instruction) -> Array | None:
 Rule = Callable[[Instruction, Site], Outcome]
 
 
+Screen = Callable[[Shape, Collection[str]], bool]
+"""Whether a rule could match an instruction of this shape, whose operands have these opcodes."""
+
+
+class _Listed(NamedTuple):
+    rule: Rule
+    of: Collection[str]
+    when: Screen | None
+
+    def may_match(self, shape: Shape, operands: list[str]) -> bool:
+        if self.of and not (operands and operands[0] in self.of):
+            return False
+        return not self.when or self.when(shape, operands)
+
+
 class RuleSet:
     """Rules by opcode. They are tried in order, on the instructions that `admits` lets through."""
 
     def __init__(self, admits: Callable[[Instruction, Site], bool]) -> None:
-        self.by_opcode: dict[str, list[Rule]] = {}
+        self.by_opcode: dict[str, list[_Listed]] = {}
         self._admits = admits
 
-    def rule(self, *opcodes: str, first: bool = False) -> Callable[[Rule], Rule]:
+    def rule(
+        self,
+        *opcodes: str,
+        of: Collection[str] = (),
+        when: Screen | None = None,
+        first: bool = False,
+    ) -> Callable[[Rule], Rule]:
+        """`of` lists the opcodes that the first operand may have.
+
+        That and `when` are checked once for all instructions that look alike.
+        """
+
         def register(function: Rule) -> Rule:
             for opcode in opcodes:
                 rules = self.by_opcode.setdefault(opcode, [])
-                rules.insert(0 if first else len(rules), function)
+                rules.insert(0 if first else len(rules), _Listed(function, of, when))
             return function
 
         return register
@@ -122,47 +145,56 @@ class RuleSet:
     ) -> None:
         """Apply rules to a fixed point, in post order. New instructions are visited next."""
         by_opcode, site = self.by_opcode, Site(rewriter, hardware)
+        screened: dict[Hashable, list[Rule]] = {}
         pending = [
             (body, each.id)
             for body in computations
+            if not body.possible_opcodes.isdisjoint(by_opcode)
             for each in body.post_order()
             if each.opcode in by_opcode
         ][::-1]
         while pending:
             body, id = pending.pop()
-            each = body.get(id)
-            if each is None or each.opcode not in by_opcode:
+            records = body.records
+            if (each := records.get(id)) is None:
                 continue
-            site.move_to(body, each)
-            if self._apply_first_match(site):
-                pending += [
-                    (rewriter.module.computations[edit.computation], edit.new.id)
-                    for edit in reversed(rewriter.decisions[-1].additions())
-                ]
+            operands = [records[operand] for operand in each.operands]
+            opcodes = [x.opcode for x in operands]
+            if (rules := screened.get(key := (each.opcode, each.shape, *opcodes))) is None:
+                listed = by_opcode.get(each.opcode, ())
+                rules = screened[key] = [x.rule for x in listed if x.may_match(each.shape, opcodes)]
+            if not rules:
+                continue
+            site.move_to(body, each, operands)
+            if self._admits(each, site) and _apply_first_match(rules, site):
+                for edit in reversed(rewriter.decisions[-1].additions()):
+                    pending.append((rewriter.module.computations[edit.computation], edit.new.id))
 
-    def _apply_first_match(self, site: Site) -> bool:
-        rewriter, each, first_new_id = site.rewriter, site.instruction, site.module.next_id
-        for rule in self.by_opcode[each.opcode] if self._admits(each, site) else ():
-            if (outcome := rule(each, site)) is None:
-                continue
-            if isinstance(outcome, Replace):
+
+def _apply_first_match(rules: list[Rule], site: Site) -> bool:
+    rewriter, each, first_new_id = site.rewriter, site.instruction, site.module.next_id
+    for rule in rules:
+        if (outcome := rule(each, site)) is None:
+            continue
+        if isinstance(outcome, Replace):
+            if site.computation.has_any_control_edges:
                 # In a scheduled module, control edges only guard an earlier compilation's buffers.
                 is_scheduled = site.module.attrs.get("is_scheduled")
                 is_new = outcome.new.id >= first_new_id
                 successor = outcome.new if is_new and not is_scheduled else None
                 editing.move_control_edges(rewriter, site.computation, each, successor)
-                editing.replace(rewriter, site.computation, each, outcome.new)
-                rewriter.record(outcome.rule or rule.__name__, outcome.why, each)
-                return True
-            rewriter.decline(rule.__name__, outcome.why, each)
-        return False
+            editing.replace(rewriter, site.computation, each, outcome.new)
+            rewriter.record(outcome.rule or rule.__name__, outcome.why, each)
+            return True
+        rewriter.decline(rule.__name__, outcome.why, each)
+    return False
 
 
 def _can_simplify(each: Instruction, site: Site) -> bool:
     computation = site.computation
     if each.shape.is_dynamic:
         return False
-    for x in site.operands if site.has_dynamic_shapes else ():
+    for x in site.operands if computation.may_be_dynamic else ():
         if x.shape.is_dynamic and each.opcode != "get-tuple-element":
             return False
         # Rules look through an operand that has one operand.

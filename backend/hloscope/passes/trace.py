@@ -12,7 +12,9 @@ from hloscope.passes.lineage import UNCHANGED, StepLineage
 Record = TypeVar("Record")
 
 
-class Put(NamedTuple):
+# The frequent records are no named tuples, which take longer to make.
+@dataclass(slots=True)
+class Put:
     """An instruction was added, or changed from `old`."""
 
     computation: str
@@ -27,7 +29,8 @@ class Put(NamedTuple):
         module.computations[self.computation].put(self.new)
 
 
-class ReplaceOperand(NamedTuple):
+@dataclass(slots=True)
+class ReplaceOperand:
     """The instruction `id` reads `new` wherever it read `old`.
 
     A `Put` would keep all operands of a wide tuple once more for each that changes.
@@ -42,7 +45,8 @@ class ReplaceOperand(NamedTuple):
         module.computations[self.computation].replace_operand(self.id, self.old, self.new)
 
 
-class Remove(NamedTuple):
+@dataclass(slots=True)
+class Remove:
     computation: str
     old: Instruction
 
@@ -116,7 +120,8 @@ Edit = (
 _WRITES = Put, ReplaceOperand
 
 
-class Decision(NamedTuple):
+@dataclass(slots=True)
+class Decision:
     """One thing that a pass did or declined to do.
 
     `details` is a record of the pass's own, such as the two constraints behind a copy or the two

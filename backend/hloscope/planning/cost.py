@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from hloscope.hardware import Hardware
@@ -44,36 +45,38 @@ def estimate(
     # For each variable, those of the loops around it: an inner loop runs once for each of theirs.
     nests = {name: frozenset([name]) for name in extents}
 
-    def nest(index: tuple[Expr, ...]) -> frozenset[str]:
-        return frozenset().union(*[nests[name] for name in variables_of(index)])
+    def nest(index: tuple[Expr, ...]) -> set[str]:
+        return {outer for name in variables_of(index) for outer in nests[name]}
 
-    def count(element: Element) -> int:
-        index = element[1]
-        if index not in counts:
-            counts[index] = iteration.repeats * math.prod([extents[v] for v in nest(index)])
-            if not any(varies_within(each, iteration.fastest, plan.width) for each in index):
-                counts[index] = max(1, counts[index] // iteration.sharing)
-        return counts[index]
+    def count(index: tuple[Expr, ...]) -> int:
+        times = iteration.repeats * math.prod([extents[name] for name in nest(index)])
+        if iteration.sharing > 1 and not _varies(index, iteration.fastest, plan.width):
+            times //= iteration.sharing
+        counts[index] = times = times or 1
+        return times
 
-    accesses, computation = subgraph.accesses, subgraph.accesses.computation
+    accesses, records = subgraph.accesses, subgraph.accesses.computation.records
     for element in reversed(walk.computed):
+        id, index = element
         loop = accesses.access(element).loop
         for name in loop.variables:
             extents[name] = loop.high + 1
-            nests[name] = nests.get(name, loop.variables) | nest(element[1])
-        if each := weight(computation[element[0]]):
-            operations += each * count(element) * (loop.high + 1)
+            nests[name] = nests.get(name, loop.variables) | nest(index)
+        if each := OPS[records[id].opcode].cost:
+            operations += each * (counts.get(index) or count(index)) * (loop.high + 1)
 
     # Reads of one array at addresses that differ by a constant, as in a stencil, are one stream.
     streams: dict[tuple[int, Expr], list[Element]] = {}
-    loads = sum(map(count, walk.loaded))
+    loads = 0
     for element in walk.loaded:
+        id, index = element
+        loads += counts.get(index) or count(index)
         at = accesses.address(element)
-        streams.setdefault((element[0], at - at.offset), []).append(element)
+        streams.setdefault((id, at - at.offset if at.offset else at), []).append(element)
     read: dict[int, float] = {}
     for (id, at), elements in streams.items():
-        shape = computation[id].shape
-        reached = min(min(footprint(at), count(elements[0])) * len(elements), shape.size)
+        shape = records[id].shape
+        reached = min(min(footprint(at), counts[elements[0][1]]) * len(elements), shape.size)
         traffic: float = reached * shape.dtype.itemsize
         if elements[0] not in iteration.coalesced and traffic > 1024:
             offsets = tuple([accesses.address(each).offset for each in elements])
@@ -83,13 +86,18 @@ def estimate(
         read[id] = max(read[id], traffic) if cached else read.get(id, 0) + traffic
     cost = timed(int(sum(read.values())), written, operations + loads, plan, heuristics)
     one_thread = heuristics.hardware.launch_seconds + heuristics.load_latency(plan, loads)
-    return cost._replace(seconds=max(cost.seconds, one_thread))
+    return cost if cost.seconds >= one_thread else cost._replace(seconds=one_thread)
+
+
+@lru_cache(maxsize=1 << 12)
+def _varies(index: tuple[Expr, ...], fastest: Expr, width: int) -> bool:
+    return any(varies_within(each, fastest, width) for each in index)
 
 
 def working_seconds(moved: int, operations: int, hardware: Hardware) -> float:
     """The time on a fully busy device, where memory and arithmetic overlap almost wholly."""
     memory, compute = moved / hardware.bandwidth, operations / hardware.op_rate
-    return max(memory, compute) + 0.05 * min(memory, compute)
+    return memory + 0.05 * compute if memory > compute else compute + 0.05 * memory
 
 
 def timed(read: int, written: int, operations: int, plan: Plan, heuristics: Heuristics) -> Cost:

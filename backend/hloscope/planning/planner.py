@@ -39,10 +39,9 @@ def plan_kernel(subgraph: Subgraph, hardware: Hardware, tiles: TileOptions) -> P
 
 def plan_fused_dots(body: Subgraph, hardware: Hardware) -> Planned | None:
     """For the body of a fusion. None where it holds no dot."""
-    opcodes = {each.opcode for each in body.instructions}
-    if "dot" not in opcodes:
+    if "dot" not in body.opcodes:
         return None
-    return (plan_attention if "reduce" in opcodes else plan_product)(body, hardware)
+    return (plan_attention if "reduce" in body.opcodes else plan_product)(body, hardware)
 
 
 def plan_product(body: Subgraph, hardware: Hardware) -> Planned:
@@ -60,7 +59,8 @@ def plan_fusion(
     if not any(root.shape.size for root in subgraph.roots):
         return _NOTHING_TO_DO
     op, heuristics = in_place_op(subgraph), heuristics_for(hardware)
-    if any(each.opcode == "scatter" and each is not op for each in subgraph.instructions):
+    scatters = subgraph.instructions if "scatter" in subgraph.opcodes else ()
+    if any(each.opcode == "scatter" and each is not op for each in scatters):
         raise Unplannable("a scatter writes in place, so it must be its kernel's only result")
     if in_place := in_place_outputs(subgraph):
         updates = subgraph.with_updates_as_roots(in_place)
@@ -72,19 +72,15 @@ def plan_fusion(
             return Planned(replace(plan, in_place=in_place), cost)
     if not op:
         return _plan_results(subgraph, heuristics, tiles, horizontal)
-    if _has_sort(subgraph):
+    if "sort" in subgraph.opcodes:
         raise Unplannable("a kernel that scatters its updates cannot sort")
     return plan_update(subgraph, op, heuristics)
-
-
-def _has_sort(subgraph: Subgraph) -> bool:
-    return any(each.opcode == "sort" for each in subgraph.instructions)
 
 
 def _plan_results(
     subgraph: Subgraph, heuristics: Heuristics, tiles: TileOptions, horizontal: bool
 ) -> Planned:
-    if _has_sort(subgraph):
+    if "sort" in subgraph.opcodes:
         return plan_sort(subgraph, heuristics)
     if planned := plan_reduction(subgraph, heuristics):
         return planned

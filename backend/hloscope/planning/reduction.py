@@ -21,7 +21,7 @@ from hloscope.ir import Instruction
 from hloscope.ir.traversal import post_order
 from hloscope.ops.reduction import reduction_input
 from hloscope.ops.traits import FOLDS
-from hloscope.planning.cost import Iteration, Planned, estimate
+from hloscope.planning.cost import Cost, Iteration, Planned, estimate
 from hloscope.planning.heuristics import Heuristics, ReductionTraffic
 from hloscope.planning.patterns import ReductionSpace, rows_of, space_of
 from hloscope.planning.plans import WARP, ColumnPlan, ReducePlan, RowPlan, ceil_div
@@ -46,8 +46,11 @@ def plan_reduction(subgraph: Subgraph, heuristics: Heuristics) -> Planned | None
         and space.reduced > 1
         and subgraph.accesses.init_can_repeat(op)
     }
-    roots, rows = subgraph.roots, [each for each in spaces.values() if each.inner == 1]
-    hero = _hero(spaces.values(), roots) or _hero(_padded(rows, roots), roots)
+    if not spaces:
+        return None
+    distinct = dict.fromkeys(spaces.values())
+    roots, rows = subgraph.roots, [each for each in distinct if each.inner == 1]
+    hero = _hero(distinct, roots) or _hero(_padded(rows, roots), roots)
     plans = [hero and _Planner(subgraph, spaces, hero, heuristics).plan()]
     if row := max((each for each in rows if each.reduced > SHORT), key=_rank, default=None):
         planner = _Planner(subgraph, spaces, row, heuristics)
@@ -88,8 +91,10 @@ def _hero(spaces: Iterable[ReductionSpace], roots: Sequence[Instruction]) -> Red
 
 
 def _joined(walks: list[Walk]) -> Walk:
-    computed = dict.fromkeys([element for walk in walks for element in walk.computed])
-    loaded = dict.fromkeys([element for walk in walks for element in walk.loaded])
+    if len(walks) == 1:
+        return walks[0]
+    computed = dict.fromkeys(chain.from_iterable([walk.computed for walk in walks]))
+    loaded = dict.fromkeys(chain.from_iterable([walk.loaded for walk in walks]))
     return Walk(list(computed), list(loaded))
 
 
@@ -124,7 +129,9 @@ class _Planner(NamedTuple):
             kept=hero.kept, reduced=hero.reduced, stages=stages, outputs=outputs, scans=scans
         )
         plan = heuristics.reduce_launch(work, traffic)
-        plan, rereads = replace(plan, shared_bytes=self._exchange_bytes(plan)), 0
+        if exchanged := self._exchange_bytes(plan):
+            plan = replace(plan, shared_bytes=exchanged)
+        rereads = 0
         if column_results:
             plan = self._with_partial_columns(plan, column_results)
         if plan.shared_bytes > heuristics.hardware.shared_bytes:
@@ -140,8 +147,7 @@ class _Planner(NamedTuple):
         iteration = Iteration(walk, fastest, extents, hero.kept * plan.group_size, sharing)
         moved = sum(root.shape.nbytes for root in roots)
         cost = estimate(subgraph, iteration, plan, moved + rereads, heuristics)
-        read = cost.bytes_read + rereads
-        return Planned(plan, cost._replace(bytes_read=read, bytes_written=moved))
+        return Planned(plan, Cost(cost.bytes_read + rereads, moved, cost.operations, cost.seconds))
 
     def _is_cooperative(self, element: Element) -> bool:
         id, index = element
@@ -159,7 +165,7 @@ class _Planner(NamedTuple):
         """Its scans, and its walk as far as the cooperative reductions."""
         subgraph, is_cooperative = self.subgraph, self._is_cooperative
         if all(subgraph[id].opcode == "reduce" for id in self.spaces):
-            return (), subgraph.walk(outputs, is_cooperative)
+            return (), subgraph.walk(outputs, is_cooperative, self.spaces)
         full = [each for each in outputs if subgraph[each[0]].shape.size > self.hero.kept]
         ends = subgraph.walk(full, lambda x: is_cooperative(x) or self._is_scan(x)).stopped
         scans = tuple(filter(self._is_scan, ends))
@@ -176,7 +182,7 @@ class _Planner(NamedTuple):
         while pending:
             if (reduce := pending.pop()) not in walks:
                 inputs = swept_inputs(self.subgraph, reduce, self.hero.r)
-                walks[reduce] = self.subgraph.walk(inputs, self._is_cooperative)
+                walks[reduce] = self.subgraph.walk(inputs, self._is_cooperative, self.spaces)
                 pending += walks[reduce].stopped
                 if len(walks) > MAX_REDUCTIONS:
                     raise Unplannable(f"it would hold more than {MAX_REDUCTIONS} reductions")
@@ -238,10 +244,10 @@ class _Planner(NamedTuple):
     def column_results(self) -> tuple[int, ...]:
         """The numbers of the results that are partial column reductions, all of one size."""
         roots = self.subgraph.roots
-        # The kernel keeps element `r` of each row in column `r`, so a row must be contiguous.
-        if not self.hero.has_contiguous_rows:
-            return ()
         found = [n for n, root in enumerate(roots) if self._is_partial_column_reduction(root)]
+        # The kernel keeps element `r` of each row in column `r`, so a row must be contiguous.
+        if not (found and self.hero.has_contiguous_rows):
+            return ()
         return tuple(n for n in found if roots[n].shape.size == roots[found[0]].shape.size)
 
     def _is_partial_column_reduction(self, op: Instruction) -> bool:

@@ -1,8 +1,8 @@
 """What one kernel computes, and the elements that it touches on the way."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from hloscope.analysis.reducers import init_can_repeat
@@ -10,6 +10,7 @@ from hloscope.indexing.expr import Expr, Index, variable
 from hloscope.indexing.linear import address, index_at
 from hloscope.indexing.maps import Access
 from hloscope.ir import Computation, Instruction, Module, Shape
+from hloscope.memo import Memo
 from hloscope.ops import access
 from hloscope.planning.patterns import footprint
 
@@ -42,9 +43,11 @@ class Accesses:
 
     def __init__(self, module: Module, computation: Computation) -> None:
         self.module, self.computation = module, computation
-        self._accesses: dict[Element, Access] = {}
-        self._needs: dict[Element, tuple[Element, ...]] = {}
-        self._addresses: dict[Element, Expr] = {}
+        # The planners' inner loops call these, so a hit runs no Python.
+        accesses = Memo(partial(_access, computation))
+        self.access = accesses.__getitem__
+        self.needs = Memo(partial(_needs, accesses)).__getitem__
+        self.address = Memo(partial(_address, computation)).__getitem__
         self._repeatable: dict[int, bool] = {}
 
     def init_can_repeat(self, reduce: Instruction) -> bool:
@@ -52,38 +55,32 @@ class Accesses:
             self._repeatable[reduce.id] = init_can_repeat(self.module, self.computation, reduce)
         return self._repeatable[reduce.id]
 
-    def access(self, element: Element) -> Access:
-        found = self._accesses.get(element)
-        if found is None:
-            instruction = self.computation[element[0]]
-            operands = self.computation.operands(instruction)
-            found = self._accesses[element] = access(instruction, operands, element[1])
-        return found
-
-    def needs(self, element: Element) -> tuple[Element, ...]:
-        found = self._needs.get(element)
-        if found is None:
-            found = self._needs[element] = elements_in(self.access(element))
-        return found
-
-    def address(self, element: Element) -> Expr:
-        found = self._addresses.get(element)
-        if found is None:
-            shape = self.computation[element[0]].shape
-            found = self._addresses[element] = address(element[1], shape)
-        return found
-
     def element_at(self, instruction: Instruction, position: Expr) -> Element:
         """The element of `instruction` that lies at `position` in memory."""
         return instruction.id, index_at(position, array_of(instruction))
 
 
+def _access(computation: Computation, element: Element) -> Access:
+    instruction = computation[element[0]]
+    return access(instruction, computation.operands(instruction), element[1])
+
+
+def _needs(accesses: Mapping[Element, Access], element: Element) -> tuple[Element, ...]:
+    return elements_in(accesses[element])
+
+
+def _address(computation: Computation, element: Element) -> Expr:
+    return address(element[1], computation[element[0]].shape)
+
+
 def elements_in(access: Access) -> tuple[Element, ...]:
-    looked_up = [(each.instruction, each.index) for each in access.lookups if each.low < each.high]
-    found = (*looked_up, *[(read.operand, read.at) for read in access.reads])
-    if any(len(i.text) > MAX_INDEX_TEXT for _, index in found for i in index):
-        raise Unplannable("its index arithmetic would grow too long")
-    return found
+    found = [(each.instruction, each.index) for each in access.lookups if each.low < each.high]
+    found += [read[:2] for read in access.reads]
+    for _, index in found:
+        for each in index:
+            if len(each.text) > MAX_INDEX_TEXT:
+                raise Unplannable("its index arithmetic would grow too long")
+    return tuple(found)
 
 
 class Walk(NamedTuple):
@@ -126,6 +123,10 @@ class Subgraph:
     def instructions(self) -> list[Instruction]:
         return self.accesses.computation.get_all(self.members)
 
+    @cached_property
+    def opcodes(self) -> set[str]:
+        return {each.opcode for each in self.instructions}
+
     def with_updates_as_roots(self, in_place: Iterable[InPlaceOutput]) -> "Subgraph":
         roots = list(self.roots)
         for number, _ in in_place:
@@ -134,9 +135,8 @@ class Subgraph:
 
     def streamed_itemsizes(self, walk: Walk, size: int) -> list[int]:
         """The element sizes of the arrays that are read about once in `size` steps."""
-        return [
-            self.itemsize(x) for x in walk.loaded if footprint(self.accesses.address(x)) * 2 > size
-        ]
+        address = self.accesses.address
+        return [self.itemsize(x) for x in walk.loaded if footprint(address(x)) * 2 > size]
 
     def walk_results(self) -> Walk:
         """What the roots need at one position in memory. They must be of one size."""
@@ -144,34 +144,46 @@ class Subgraph:
         return self.walk(self.accesses.element_at(root, position) for root in self.roots)
 
     def walk(
-        self, wanted: Iterable[Element], stop: Callable[[Element], bool] | None = None
+        self,
+        wanted: Iterable[Element],
+        stop: Callable[[Element], bool] | None = None,
+        among: Container[int] | None = None,
     ) -> Walk:
-        """All that `wanted` needs, without the operands of elements for which `stop` holds."""
+        """All that `wanted` needs, without the operands of elements for which `stop` holds.
+
+        With `among`, only the elements of those instructions are put to `stop`.
+        """
         # Not `post_order`: this is the fusion pass's inner loop, and must stop at the limit.
         computed: list[Element] = []
         loaded: list[Element] = []
         stopped: list[Element] = []
         seen: set[Element] = set()
         members, needs = self.members, self.accesses.needs
-        stack: list[tuple[Element | None, Iterator[Element]]] = [(None, iter(wanted))]
-        while stack:
-            for element in stack[-1][1]:
+        among = members if among is None else among
+        path: list[tuple[Element, Iterator[Element]]] = []
+        pending = iter(wanted)
+        while True:
+            for element in pending:
                 if element in seen:
                     continue
                 seen.add(element)
-                if element[0] not in members:
+                if (id := element[0]) not in members:
                     loaded.append(element)
-                elif stop and stop(element):
+                elif stop and id in among and stop(element):
                     stopped.append(element)
-                else:
-                    stack.append((element, reversed(needs(element))))
+                elif before := needs(element):
+                    path.append((element, pending))
+                    pending = reversed(before)
                     if len(seen) > MAX_ELEMENTS:
                         check_size(len(seen) - len(loaded))
                     break
+                else:
+                    computed.append(element)
             else:
-                if done := stack.pop()[0]:
-                    computed.append(done)
-        return Walk(computed, loaded, tuple(stopped))
+                if not path:
+                    return Walk(computed, loaded, tuple(stopped))
+                element, pending = path.pop()
+                computed.append(element)
 
 
 def writes_only(subgraph: Subgraph, op: Instruction) -> bool:

@@ -12,7 +12,6 @@ from hloscope.analysis.dataflow import Position
 from hloscope.analysis.roofline import DeviceLimits
 from hloscope.errors import InputError, NotFound
 from hloscope.ir import Computation, Instruction, Module
-from hloscope.ir.computation import per_computation
 from hloscope.ir.devices import awaits_partitioner, replicas
 from hloscope.ir.index import ModuleIndex
 from hloscope.ir.mesh import Mesh
@@ -457,6 +456,5 @@ class Session(ABC):
         return []
 
 
-@per_computation
 def _has_unknown_sizes(body: Computation) -> bool:
-    return any(each.shape.is_unbounded for each in body.instructions)
+    return body.may_be_dynamic and any(each.shape.is_unbounded for each in body.instructions)

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from hloscope.ir import Computation, Instruction, Shape, ShapeIndex
-from hloscope.ir.computation import per_computation
 from hloscope.ir.index import ModuleIndex
 from hloscope.ir.mesh import Mesh
 from hloscope.meshes.groups import Partners, partners
@@ -36,13 +35,15 @@ class Exchange(NamedTuple):
         return self.instruction.shape.at(self.result_index)
 
 
+_EXCHANGING = COLLECTIVE | {"ragged-all-to-all", "ragged-all-to-all-start"}
+
+
 def is_collective(each: Instruction) -> bool:
-    return each.opcode in COLLECTIVE or each.opcode.removesuffix("-start") == "ragged-all-to-all"
+    return each.opcode in _EXCHANGING
 
 
-@per_computation
 def holds_collective(body: Computation) -> bool:
-    return any(map(is_collective, body.instructions))
+    return not body.possible_opcodes.isdisjoint(_EXCHANGING) and bool(body.with_opcode(_EXCHANGING))
 
 
 def exchanges(

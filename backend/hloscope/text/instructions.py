@@ -5,6 +5,7 @@ import re
 
 from hloscope.errors import MalformedHlo, Span
 from hloscope.ir import Attrs, Computation, Instruction, Module, Shape, tuple_shape
+from hloscope.ir.instruction import NO_ATTRS
 from hloscope.ops import OPS
 from hloscope.text.asynchronous import ASYNC_OPCODES, ASYNC_STARTS
 from hloscope.text.attributes import CONTROL_PREDECESSORS, Reader, read_attributes
@@ -19,7 +20,6 @@ _OPCODE = re.compile(rf"({NAME}){GAP}\(")
 _OPERAND = re.compile(rf"%?({NAME})(?!{GAP}\()")
 _LEAF = re.compile(r"#([0-9]{1,9})")
 
-NO_ATTRS: Attrs = {}
 INLINE_OPCODES = ("parameter", "constant")  # an attribute stands in the place of their operands
 # Today's names for what TensorFlow 1.x printed.
 _LEGACY_OPCODES: dict[str, tuple[str, Attrs]] = {

@@ -15,6 +15,7 @@ from typing import Any, Generic, TypeVar
 
 from hloscope.errors import Span
 from hloscope.ir import Attrs, Instruction, Shape
+from hloscope.ir.instruction import NO_ATTRS
 from hloscope.text.attributes import (
     CONTROL_PREDECESSORS,
     INSTRUCTION_READERS,
@@ -22,7 +23,7 @@ from hloscope.text.attributes import (
     reader_for,
 )
 from hloscope.text.inference import callees_in
-from hloscope.text.instructions import INLINE_OPCODES, NO_ATTRS, REWRITTEN_OPCODES, Body, agrees
+from hloscope.text.instructions import INLINE_OPCODES, REWRITTEN_OPCODES, Body, agrees
 from hloscope.text.literals import plain_literal, read_literal
 from hloscope.text.scanner import NAME, Scanner, read_whole
 from hloscope.text.shapes import plain_array, read_shape, split_list

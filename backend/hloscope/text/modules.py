@@ -150,8 +150,8 @@ class ModuleReader:
             message = f"`{name}` is declared to give {promised}, but its root is {root.shape}"
             raise MalformedHlo(message, root.span, "The declaration may be left out.")
         if scanner.sees(","):
-            computation.attrs = read_attributes(scanner, COMPUTATION_READERS)
-            computation.thread = unquoted(computation.attrs.pop("execution_thread", '""'))
+            computation.attrs = attrs = read_attributes(scanner, COMPUTATION_READERS)
+            computation.thread = unquoted(attrs.pop("execution_thread", '""'))
         if is_entry:
             module.entry_name = name
 

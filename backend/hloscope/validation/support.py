@@ -91,7 +91,9 @@ def skipped(module: Module) -> list[str]:
 
 def unknown_ops(module: Module) -> list[Instruction]:
     bodies = module.computations.values()
-    return [each for body in bodies for each in body.instructions if each.opcode not in OPS]
+    return [
+        each for body in bodies for each in body.with_opcode(body.possible_opcodes - OPS.keys())
+    ]
 
 
 def require_runnable(module: Module) -> None:

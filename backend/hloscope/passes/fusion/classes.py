@@ -6,7 +6,6 @@ Each repetition is checked like any merge, so classes decide only what is tried.
 """
 
 from collections.abc import Hashable, Iterable, Iterator
-from itertools import count
 
 from hloscope.passes.fusion.graph import FusionGraph
 from hloscope.passes.fusion.group import Group
@@ -40,7 +39,7 @@ class Classes:
 
     def like(self, merge: Merge) -> Iterator[Merge]:
         """The same merge for the other groups of its classes, as far as they are still there."""
-        graph, (first, second) = self._graph, merge
+        graph, first, second = self._graph, merge.first, merge.second
         if self.size(first) == 1 or (second and self.size(second) == 1):
             return iter(())
         firsts = self._class_of[first]
@@ -66,10 +65,11 @@ class Classes:
             if link is None or second not in graph:
                 continue
             producer = graph.group_of[list(second.inputs)[link]]
-            near = [producer] if is_edge else graph.consumers(producer)
-            if found := [each for each in near if each in firsts and each is not second]:
-                first = found[0] if is_edge else graph.nearest_first(found, second)[0]
-                yield Merge(*graph.in_order(first, second))
+            if is_edge:
+                if producer in firsts and producer is not second:
+                    yield Merge(producer, second)
+            elif found := [x for x in graph.consumers(producer) if x in firsts and x is not second]:
+                yield Merge(*graph.in_order(graph.nearest_first(found, second)[0], second))
 
     def regroup(self, made: list[tuple[Group, Group]], gone: list[Group]) -> list[Group]:
         """Follow a merge and its repetitions. `made` has each new group after one that it replaces.
@@ -88,14 +88,18 @@ class Classes:
 
 def _colours(graph: FusionGraph, groups: list[Group]) -> dict[Group, int]:
     colours = {group: graph.plans.structure(group) for group in groups if group.can_merge}
-    group_of, readers = graph.group_of.__getitem__, graph.readers
+    group_of, readers = graph.group_of, graph.readers
     for _ in range(_ROUNDS):
-        colour, fresh = colours.get, count()
+        colour = colours.get
         numbers: dict[Hashable, int] = {}
         refined = {}
         for group, own in colours.items():
-            before = tuple(map(colour, map(group_of, group.inputs)))
-            after = [tuple(sorted([colour(x, -1) for x in readers[id]])) for id in group.outputs]
-            refined[group] = numbers.setdefault((own, before, *after), next(fresh))
+            key: list[Hashable] = [own]
+            for id in group.inputs:
+                key.append(colour(group_of[id]))
+            for id in group.outputs:
+                after = [colour(each, -1) for each in readers[id]]
+                key.append(after[0] if len(after) == 1 else tuple(sorted(after)))
+            refined[group] = numbers.setdefault(tuple(key), len(numbers))
         colours = refined
     return colours

@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import dataclass
 from math import inf
-from typing import NamedTuple
 
 from hloscope.ir import Instruction
 from hloscope.ops.traits import IN_PLACE
@@ -19,7 +19,8 @@ Refusal = tuple[str, str]
 """A rule, and the reason."""
 
 
-class Outcome(NamedTuple):
+@dataclass(slots=True)
+class Outcome:
     """The groups that a merge replaces, and those that it makes; or what stands against it."""
 
     old: list[Group]
@@ -27,7 +28,8 @@ class Outcome(NamedTuple):
     refusal: Refusal | None = None
 
 
-class _Added(NamedTuple):
+@dataclass(slots=True)
+class _Added:
     """What it adds to a kernel's time to recompute a producer: an estimate, until it is planned."""
 
     seconds: float
@@ -46,7 +48,7 @@ class CostModel:
 
     def outcome(self, merge: Merge, any_sizes: bool = False) -> Outcome:
         """With `any_sizes`, even large kernels of different sizes may share a launch."""
-        graph, (first, second) = self.graph, merge
+        graph, first, second = self.graph, merge.first, merge.second
         if second:
             both = {first, second}
             outputs = [id for id in first.outputs + second.outputs if graph.is_read(id, both)]
@@ -59,47 +61,57 @@ class CostModel:
 
     def _recomputed(self, producer: Group) -> Outcome:
         """It goes into all its consumers or, if that is not worth it, into those that gain."""
-        graph, spare = self.graph, self.seconds([producer])
-        consumers = [each for each in graph.consumers(producer) if each.can_merge]
-        if graph.is_read(producer.outputs[0], set(consumers)):
-            spare = -inf
+        graph, (id,) = self.graph, producer.outputs
+        consumers = [each for each in graph.readers[id] if each.can_merge]
+        spare = -inf if self._must_stay(id, consumers) else graph.cost(producer).seconds
         tried = []
         for consumer in consumers:
             if spare > 0 or self._added(producer, consumer).seconds < 0:
                 tried.append((consumer, added := self._added(producer, consumer, planned=True)))
-                spare -= max(0, added.seconds)
-        taken = {old: x.group for old, x in tried if x.group and (spare > 0 or x.seconds < 0)}
-        return Outcome([producer] * (spare > 0) + list(taken), list(taken.values()))
+                if added.seconds > 0:
+                    spare -= added.seconds
+        old, new = [producer] if spare > 0 else [], []
+        for consumer, added in tried:
+            if added.group and (spare > 0 or added.seconds < 0):
+                old.append(consumer)
+                new.append(added.group)
+        return Outcome(old, new)
+
+    def _must_stay(self, id: int, consumers: list[Group]) -> bool:
+        """Whether it is still read once all `consumers` compute it for themselves."""
+        graph = self.graph
+        return id == graph.computation.root_id or len(graph.readers[id]) > len(consumers)
 
     def _added(self, producer: Group, consumer: Group, planned: bool = False) -> _Added:
-        known = self._recomputing[consumer]
+        graph, known = self.graph, self._recomputing[consumer]
         added = known.get(producer)
         if planned and not (added and added.is_planned):
             merged = self._union(producer, consumer, consumer.outputs, consumer.family)
             added = known[producer] = (
-                _Added(self.seconds([merged]) - self.seconds([consumer]), True, merged)
+                _Added(graph.cost(merged).seconds - graph.cost(consumer).seconds, True, merged)
                 if isinstance(merged, Group)
                 else _Added(inf, True)
             )
         elif added is None:
-            added = known[producer] = _Added(added_by_recomputing(self.graph, producer, consumer))
+            added = known[producer] = _Added(added_by_recomputing(graph, producer, consumer))
         return added
 
     def estimated_saving(self, merge: Merge) -> float:
         """It makes no plan, and errs on the high side."""
-        graph, (first, second) = self.graph, merge
+        graph, first, second = self.graph, merge.first, merge.second
         if second:
             return saved_by_joining(graph, first, second)
-        consumers = [each for each in graph.consumers(first) if each.can_merge]
-        added = [self._added(first, each).seconds for each in consumers]
+        (id,), known = first.outputs, self._recomputing
+        consumers = [each for each in graph.readers[id] if each.can_merge]
+        added = [(known[x].get(first) or self._added(first, x)).seconds for x in consumers]
         gains = -sum([each for each in added if each < 0])
-        if graph.is_read(first.outputs[0], set(consumers)):
+        if self._must_stay(id, consumers):
             return gains
-        return max(gains, self.seconds([first]) - sum(added))
+        return max(gains, graph.cost(first).seconds - sum(added))
 
     def forget(self, group: Group) -> None:
         self._recomputing.pop(group, None)
-        self.graph.plans.forget(group)
+        group.places = None
 
     def _union(
         self,
@@ -127,13 +139,13 @@ class CostModel:
             return "budget", f"one kernel would hold more than {MAX_MEMBERS} instructions"
         if len(merged.inputs) + len(merged.outputs) > MAX_BUFFERS:
             return "budget", f"one kernel would have more than {MAX_BUFFERS} operands and results"
-        if pair := self.forbidden_pair(merged.members):
+        if self.graph.forbidden and (pair := self.forbidden_pair(merged.members)):
             return "forbidden", f"you have forbidden fusing {pair[0]} with {pair[1]}"
         try:
             plan = self.graph.plan(merged, horizontal).plan
         except Unplannable as why:
             return "no_emitter", f"no kernel can do both: {why}"
-        if self.graph.updates.isdisjoint(merged.members):
+        if merged.members.keys().isdisjoint(self.graph.updates):
             return None
         in_place = [merged.outputs[each.number] for each in plan.in_place]
         for id in sorted(self.graph.stays_in_place.intersection(merged.members)):
@@ -161,7 +173,10 @@ class CostModel:
         return None
 
     def seconds(self, groups: list[Group]) -> float:
-        return sum([self.graph.plan(group).cost.seconds for group in groups])
+        seconds = 0.0
+        for group in groups:
+            seconds += (group.planned or self.graph.plan(group)).cost.seconds
+        return seconds
 
     def saving(self, outcome: Outcome) -> float:
         return self.seconds(outcome.old) - self.seconds(outcome.new)

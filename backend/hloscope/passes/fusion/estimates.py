@@ -10,24 +10,28 @@ from hloscope.planning.cost import working_seconds
 
 def saved_by_joining(graph: FusionGraph, first: Group, second: Group) -> float:
     hardware, nbytes = graph.context.hardware, graph.nbytes
-    one, other = graph.plan(first).cost, graph.plan(second).cost
-    passed = second.inputs.keys() & first.outputs
-    unread = sum([nbytes[id] for id in passed | (second.inputs.keys() & first.inputs.keys())])
-    unwritten = sum([nbytes[id] for id in passed if not graph.is_read(id, {second})])
+    one, other = graph.cost(first), graph.cost(second)
+    unmoved = sum([nbytes[id] for id in second.inputs.keys() & first.inputs.keys()])
+    for id in first.outputs:
+        if id in second.inputs:  # it is not read, and perhaps not written
+            unmoved += nbytes[id] if graph.is_read(id, {second}) else 2 * nbytes[id]
     moved = one.bytes_read + one.bytes_written, other.bytes_read + other.bytes_written
-    apart = sum(map(working_seconds, moved, (one.operations, other.operations), (hardware,) * 2))
-    left = max(0, sum(moved) - unread - unwritten)
-    together = working_seconds(left, one.operations + other.operations, hardware)
+    apart = working_seconds(moved[0], one.operations, hardware)
+    apart += working_seconds(moved[1], other.operations, hardware)
+    together = working_seconds(
+        max(0, sum(moved) - unmoved), one.operations + other.operations, hardware
+    )
     return hardware.launch_seconds + apart - together
 
 
 def added_by_recomputing(graph: FusionGraph, producer: Group, consumer: Group) -> float:
     hardware = graph.context.hardware
-    made, using = graph.plan(producer).cost, graph.plan(consumer).cost
-    needed = min(1, using.bytes_read / max(1, made.bytes_written))  # as a share of the result
-    new_inputs = producer.inputs.keys() - consumer.inputs.keys() - consumer.members.keys()
-    read = min(made.bytes_read, sum([graph.nbytes[id] for id in new_inputs]))
-    new_work = len(producer.members.keys() - consumer.members.keys()) / len(producer.members)
+    made, using = graph.cost(producer), graph.cost(consumer)
+    needed = min(1, using.bytes_read / (made.bytes_written or 1))  # as a share of the result
+    inputs, members, nbytes = consumer.inputs, consumer.members, graph.nbytes
+    new_inputs = [nbytes[id] for id in producer.inputs if id not in inputs and id not in members]
+    read = min(made.bytes_read, sum(new_inputs))
+    new_work = len([id for id in producer.members if id not in members]) / len(producer.members)
     moved = using.bytes_read + using.bytes_written
     after = working_seconds(
         moved + int(needed * (read - made.bytes_written)),

@@ -14,7 +14,7 @@ from hloscope.passes.fusion.history import Event, Pair
 from hloscope.passes.fusion.in_place import overwritten_memory, updates_of_state
 from hloscope.passes.fusion.plan_cache import PlanCache
 from hloscope.passes.fusion.reachability import CriticalPath
-from hloscope.planning.cost import Planned
+from hloscope.planning.cost import Cost, Planned
 from hloscope.planning.subgraph import Accesses, Subgraph, Unplannable
 
 Position = tuple[int, ...]
@@ -33,8 +33,9 @@ def is_fusible(computation: Computation, op: Instruction) -> bool:
     for shape in op.shape.elements or (op.shape,):
         if not shape.is_array or shape.dynamic:
             return False
-    for operand in computation.operands(op):
-        if not operand.shape.is_array or operand.shape.dynamic:
+    records = computation.records
+    for id in op.operands:
+        if not (shape := records[id].shape).is_array or shape.dynamic:
             return False
     return True
 
@@ -48,7 +49,7 @@ class FusionGraph:
         self.order = order = computation.post_order()
         self.rank = {op.id: number for number, op in enumerate(order)}
         self.nbytes = {op.id: op.shape.nbytes for op in order}
-        self.updates = {op.id for op in order if op.opcode in IN_PLACE}
+        self.updates = {op.id for op in computation.with_opcode(IN_PLACE)}
         self.stays_in_place = updates_of_state(computation, order) if self.updates else set()
         self.memory_of = overwritten_memory(module, computation, order) if self.updates else {}
         self._critical_path = CriticalPath(order)
@@ -172,6 +173,9 @@ class FusionGraph:
             group.planned = found
         return group.planned
 
+    def cost(self, group: Group) -> Cost:
+        return (group.planned or self.plan(group)).cost
+
     def between(
         self, early: Group, late: Group, limit: int = _SEARCH_LIMIT
     ) -> list[Group] | Group | None:
@@ -182,12 +186,13 @@ class FusionGraph:
         """
         if on_path := self.surely_between(early, late):
             return on_path
-        position, end = self.position, self.position[late.family]
+        position, end, readers = self.position, self.position[late.family], self.readers
         found = {early: None}
         stack = [early]
         while stack:
             group = stack.pop()
-            for after in self._successors(group):
+            is_plain = len(group.outputs) == 1 and not group.has_control_edges
+            for after in readers[group.outputs[0]] if is_plain else self._successors(group):
                 if after is late and group is not early:
                     return group
                 if after not in found and position[after.family] < end:
@@ -218,8 +223,6 @@ class FusionGraph:
 
     def _successors(self, group: Group) -> Iterable[Group]:
         """Some may come twice."""
-        if len(group.outputs) == 1 and not group.has_control_edges:
-            return self.readers[group.outputs[0]]
         readers = chain.from_iterable(map(self.readers.__getitem__, group.outputs))
         if not group.has_control_edges:
             return readers

@@ -1,6 +1,6 @@
 """A group of instructions: a future kernel, or an op that cannot be fused."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from hloscope.planning.cost import Planned
 
@@ -18,10 +18,8 @@ class Group:
     family: int  # stays the same as the group grows, and no other group in the graph has it
     is_kernel: bool = True  # or else one instruction that stays as it is
     has_control_edges: bool = False
-    can_merge: bool = field(init=False)
+    can_merge: bool = True  # a kernel without control edges
     # Filled in by the `PlanCache`.
     structure: int | None = None
     planned: Planned | None = None
-
-    def __post_init__(self) -> None:
-        self.can_merge = self.is_kernel and not self.has_control_edges
+    places: dict[int, int] | None = None  # of its members and inputs, while it may be merged

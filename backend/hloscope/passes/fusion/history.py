@@ -1,5 +1,6 @@
 """What was done to the groups of a graph, as records that `verdicts` puts into words on request."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from hloscope.passes.fusion.group import Group
@@ -8,28 +9,25 @@ Pair = tuple[str, str]
 """The names of two instructions, which the user wants in one kernel or in two."""
 
 
-class Merge(NamedTuple):
+class Merge:
     """Make one kernel of two or, with no `second`, recompute `first` in each of its readers."""
 
-    first: Group
-    second: Group | None = None  # it stands later
+    __slots__ = ("families", "first", "second", "size")
 
-    @property
-    def families(self) -> tuple[int, ...]:
-        first, second = self
-        return (first.family, second.family) if second else (first.family,)
-
-    @property
-    def size(self) -> int:
-        first, second = self
-        return len(first.members) + (len(second.members) if second else 0)
+    def __init__(self, first: Group, second: Group | None = None) -> None:
+        self.first, self.second = first, second  # the second stands later
+        self.families: tuple[int, ...] = (
+            (first.family, second.family) if second else (first.family,)
+        )
+        self.size = len(first.members) + len(second.members) if second else len(first.members)
 
 
 class Seeded(NamedTuple):
     groups: list[Group]
 
 
-class Merged(NamedTuple):
+@dataclass(slots=True)
+class Merged:
     merge: Merge
     old: list[Group]
     new: list[Group]

@@ -18,7 +18,7 @@ def apply(
     graph: FusionGraph, merge: Merge, outcome: Outcome, forced: Pair | None = None
 ) -> list[Group] | Group | None:
     """Gives the groups that are gone or, with nothing changed, what `between` has against it."""
-    (first, second), (old, new, _) = merge, outcome
+    first, second, old, new = merge.first, merge.second, outcome.old, outcome.new
     if second:
         if not isinstance(displaced := graph.between(first, second), list):
             return displaced

@@ -4,6 +4,7 @@ Both are built whole, which is several times as fast as editing. `edits` tells i
 """
 
 from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import NamedTuple
 
 from hloscope.errors import CompilerBug
@@ -43,7 +44,8 @@ def outline(module: Module, graph: FusionGraph, earlier: Kernels) -> Kernels:
     owners: dict[int, Group | None] = {}
     for group in groups:
         if group.is_kernel and group not in earlier:
-            owners.update(dict.fromkeys(group.members, group))
+            for id in group.members:
+                owners[id] = group
     for group in groups:
         if not group.is_kernel:
             owners[group.outputs[0]] = None
@@ -70,16 +72,16 @@ def _calling(graph: FusionGraph, kernels: Kernels) -> Computation:
         results.update(zip(group.outputs, [each.id for each in kernel.results], strict=True))
 
     def connected(op: Instruction) -> Instruction:
-        operands = tuple(map(results.get, op.operands, op.operands))
+        operands = tuple([results.get(id, id) for id in op.operands])
         return op if operands == op.operands else op.with_operands(operands)
 
     staying = graph.group_of.keys() - results.keys()
-    ops = [connected(op) for op in original.instructions if op.id in staying]
+    ops = [connected(op) for id, op in original.records.items() if id in staying]
     for kernel in kernels.values():
         ops += connected(kernel.fusion), *kernel.elements
     root = results.get(original.root_id, original.root_id)
     computation = Computation.of(original.name, ops, root, is_in_post_order=False)
-    computation.thread, computation.attrs = original.thread, original.attrs.copy()
+    computation.thread, computation.attrs = original.thread, original.attrs
     for before, after in control_edges(graph, kernels):
         computation.add_control_edge(before, after)
     computation.sort()
@@ -121,7 +123,7 @@ def _outlined(
     sources: dict[int, int] = {}
 
     def parameter(operand: int) -> int:
-        id, shape, attrs = fresh_id(), original[operand].shape, {"number": len(operands)}
+        id, shape, attrs = fresh_id(), original[operand].shape, _numbered("number", len(operands))
         ops.append(Instruction(id, fresh_name("param"), "parameter", shape, (), attrs))
         operands.append(operand)
         sources[id] = operand
@@ -156,7 +158,7 @@ def _outlined(
         else:
             inside[id], label = fresh_id(), fresh_name(label)
             origins[inside[id]] = id
-        ops.append(member._replace(id=inside[id], name=label, operands=tuple(uses)))
+        ops.append(member.moved(inside[id], label, tuple(uses)))
 
     shape, root = last.shape, inside[last.id]
     if several := len(roots) > 1:
@@ -172,11 +174,18 @@ def _outlined(
     base = f"{plan.emitter.replace('-', '_')}_fusion"
     fusion = beside(base, "fusion", shape, operands, attrs, last)
     elements = [
-        beside("get-tuple-element", "get-tuple-element", x.shape, [fusion.id], {"index": n}, x)
+        beside(
+            "get-tuple-element", "get-tuple-element", x.shape, [fusion.id], _numbered("index", n), x
+        )
         for n, x in enumerate(roots if several else ())
     ]
     body = Computation.of(name, ops, root, is_in_post_order=True)
     return Outlined(body, fusion, elements, moved, origins, sources)
+
+
+@cache
+def _numbered(key: str, number: int) -> Attrs:
+    return {key: number}
 
 
 def _overwritten(

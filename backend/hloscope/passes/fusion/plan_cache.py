@@ -1,7 +1,7 @@
 """Plans each structure of kernel once, however many layers of a model repeat it."""
 
 from collections.abc import Hashable
-from itertools import chain, count
+from itertools import count
 from weakref import WeakValueDictionary
 
 from hloscope.analysis.reducers import combining_op
@@ -22,7 +22,7 @@ class _Tables:
 
     def __init__(self) -> None:
         self._numbers: dict[Hashable, int] = {}
-        self._fresh = count()
+        self._fresh = count(1)
         self.unions: dict[Hashable, int] = {}
         self.plans: dict[tuple[int, bool], Planned | str] = {}
 
@@ -46,8 +46,8 @@ class PlanCache:
         if tables is None or len(tables.plans) > _MAX_PLANS:
             tables = _in_use[key] = _Tables()
         self._tables = tables
-        self._kinds: dict[int, int] = {}
-        self._places: dict[Group, dict[int, int]] = {}
+        self._kinds: dict[int, int] = {}  # by id
+        self._known_kinds: dict[Hashable, int] = {}
 
     def plan(self, group: Group, horizontal: bool) -> Planned | str:
         """The plan, or why there is none. Its ids may be those of another group like this one."""
@@ -63,43 +63,47 @@ class PlanCache:
         return found
 
     def number_union(self, union: Group, first: Group, second: Group) -> None:
-        ones, others = self._places_in(first), self._places_in(second)
+        ones, others = first.places or _places(first), second.places or _places(second)
+        few, many = (ones, others) if len(ones) < len(others) else (others, ones)
         key = (
-            self.structure(first),
-            self.structure(second),
-            frozenset([(ones[id], others[id]) for id in ones.keys() & others.keys()]),
+            first.structure or self.structure(first),
+            second.structure or self.structure(second),
+            *[(ones[id], others[id]) for id in few if id in many],
             *[ones[id] if id in ones else ~others[id] for id in union.outputs],
         )
         union.structure = self._tables.unions.get(key)
         if union.structure is None:
             self._tables.unions[key] = self.structure(union)
 
-    def _places_in(self, group: Group) -> dict[int, int]:
-        return self._places.get(group) or self._places.setdefault(group, _places(group))
-
-    def forget(self, group: Group) -> None:
-        self._places.pop(group, None)
-
     def structure(self, group: Group) -> int:
         if group.structure is None:
-            place, kinds, number = _places(group).__getitem__, self._kinds, self._tables.number
-            computation = self._accesses.computation
-            members = computation.get_all(group.members)
-            for op in members:
-                if op.id not in kinds:
-                    kinds[op.id] = number(_kind(self._accesses, op))
-            structure = (
-                tuple(map(kinds.__getitem__, group.members)),
-                tuple([op.shape for op in computation.get_all(group.inputs)]),
-                tuple(map(place, chain.from_iterable([op.operands for op in members]))),
-                tuple(map(place, group.outputs)),
-            )
-            group.structure = number(structure)
+            records, kinds = self._accesses.computation.records, self._kinds
+            place = group.places or _places(group)
+            parts: list[Hashable] = [records[id].shape for id in group.inputs]
+            for id in group.members:
+                op = records[id]
+                parts.append(kinds.get(id) or self._number_kind(op))
+                for operand in op.operands:
+                    parts.append(place[operand])
+            for id in group.outputs:
+                parts.append(~place[id])
+            group.structure = self._tables.number(tuple(parts))
         return group.structure
+
+    def _number_kind(self, op: Instruction) -> int:
+        if op.opcode in FOLDS:
+            number = self._tables.number(_kind(self._accesses, op))
+        else:  # the parser and clones share equal attributes
+            key = op.opcode, op.shape, id(op.attrs), len(op.operands)
+            if not (number := self._known_kinds.get(key, 0)):
+                number = self._known_kinds[key] = self._tables.number(_kind(self._accesses, op))
+        self._kinds[op.id] = number
+        return number
 
 
 def _places(group: Group) -> dict[int, int]:
-    return dict(zip(chain(group.members, group.inputs), count()))
+    places = group.places = {id: n for n, id in enumerate([*group.members, *group.inputs])}
+    return places
 
 
 def _kind(accesses: Accesses, op: Instruction) -> Hashable:

@@ -73,7 +73,7 @@ class PrioritySearch:
         return self._classes.repeated() if len(self.graph.history) > events else []
 
     def _try(self, merge: Merge) -> None:
-        graph, (first, second) = self.graph, merge
+        graph, first, second = self.graph, merge.first, merge.second
         if self._last_priority(merge) <= 0:
             self._wait(merge, [first, second or first])
         elif second and isinstance(blocker := graph.between(first, second, _GLANCE), Group):
@@ -91,7 +91,7 @@ class PrioritySearch:
 
     def _is_next(self, merge: Merge, saving: float) -> bool:
         """If not, it is queued again or, where it saves nothing, waits."""
-        first, second = merge
+        first, second = merge.first, merge.second
         priority = saving * self._rank(merge) if saving > 0 else 0
         self._weighed[merge.families] = merge.size, priority
         if not priority:
@@ -108,7 +108,7 @@ class PrioritySearch:
         return priority if _LARGE < merge.size < _REGROWN * size else inf
 
     def _rank(self, merge: Merge) -> float:
-        first, second = merge
+        first, second = merge.first, merge.second
         if not second:
             return _RECOMPUTING
         is_exported = any(self.graph.is_read(id, {second}) for id in first.outputs)
@@ -132,7 +132,7 @@ class PrioritySearch:
         for each in repetitions:
             if costs.saving(repeated := costs.outcome(each)) >= least:
                 make(each, repeated)
-        first, second = merge
+        first, second = merge.first, merge.second
         for group in classes.regroup(made, gone):
             part = second if second and group.family == first.family else first
             self._propose(group, part if is_alone and group in outcome.new else group)

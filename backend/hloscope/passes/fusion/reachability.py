@@ -13,20 +13,29 @@ class CriticalPath:
     """
 
     def __init__(self, order: list[Instruction]) -> None:
-        depth: dict[int, int] = {}
-        for op in order:
-            depth[op.id] = 1 + max(map(depth.__getitem__, op.operands), default=0)
+        depth = _highest_before(order, {}, step=1)
         operands = {op.id: op.operands for op in order}
         path, candidates = {}, tuple(depth)
         while candidates:
             id = max(candidates, key=depth.__getitem__)
             path[id], candidates = depth[id], operands[id]
 
-        self.leaves: dict[int, int] = {}  # the last place on the path that it depends on
-        for op in order:
-            leaves = map(self.leaves.__getitem__, op.operands)
-            self.leaves[op.id] = path.get(op.id) or max(leaves, default=0)
-        self.joins = dict.fromkeys(depth, math.inf) | path  # the first place that depends on it
-        for op in reversed(order):
-            for id in op.operands:
-                self.joins[id] = min(self.joins[id], self.joins[op.id])
+        self.leaves = _highest_before(order, path, step=0)  # the last place that it depends on
+        joins = self.joins = dict.fromkeys(depth, math.inf) | path  # the first that depends on it
+        for id, before in reversed(operands.items()):
+            own = joins[id]
+            for each in before:
+                if own < joins[each]:
+                    joins[each] = own
+
+
+def _highest_before(order: list[Instruction], given: dict[int, int], step: int) -> dict[int, int]:
+    """For each instruction that is not `given`, its operands' highest number plus `step`."""
+    numbers = given.copy()
+    for op in order:
+        highest = 0
+        for id in op.operands:
+            if numbers[id] > highest:
+                highest = numbers[id]
+        numbers.setdefault(op.id, highest + step)
+    return numbers

@@ -39,7 +39,7 @@ class _Seed:
             return False
         if opcode == "constant":
             return True
-        for ids in graph.forbidden.values():
+        for ids in graph.forbidden.values() if graph.forbidden else ():
             if op.id in ids and not ids.isdisjoint(group.members):
                 return False
         return (
@@ -49,12 +49,12 @@ class _Seed:
             and (opcode in _FREE or op.shape.size == 1 or self.paths[op.id] is not None)
         )
 
-    def take(self, graph: FusionGraph, op: Instruction, operands: list[Instruction]) -> None:
+    def take(self, graph: FusionGraph, op: Instruction, sizes: list[tuple[int, bool]]) -> None:
+        """`sizes` has each operand, and whether it is as large as `op`."""
         group, paths, opcode = self.group, self.paths, op.opcode
         path = paths[op.id]
         group.members[op.id] = None
-        for operand in operands:
-            id, same_size = operand.id, operand.shape.size == op.shape.size
+        for id, same_size in sizes:
             if same_size and opcode in _KEEPS_INDEX:
                 onward = path
             elif opcode in READS_ONCE and (same_size or opcode != "bitcast"):
@@ -68,9 +68,7 @@ class _Seed:
 
 
 def _is_plain_slice(computation: Computation, op: Instruction) -> bool:
-    """Whether it is a slice that is as cheap to read in place as from a copy."""
-    if op.opcode != "slice":
-        return False
+    """Whether a slice is as cheap to read in place as from a copy."""
     source = computation[op.operands[0]]
     if source.opcode == "get-tuple-element":
         source = computation[source.operands[0]]
@@ -83,7 +81,7 @@ def _is_plain_slice(computation: Computation, op: Instruction) -> bool:
 
 def seed(graph: FusionGraph, ops: list[Instruction]) -> list[Group]:
     """Put `ops`, which are in post order, into groups. Gives the kernels among those, in order."""
-    computation = graph.computation
+    computation, records = graph.computation, graph.computation.records
     has_control_edges = bool(computation.ordered_ids)
     seeds: dict[Group, _Seed] = {}
     for op in reversed(ops):
@@ -91,20 +89,21 @@ def seed(graph: FusionGraph, ops: list[Instruction]) -> list[Group]:
         if opcode == "get-tuple-element" and is_fusible(computation, computation[op.operands[0]]):
             continue  # it belongs with the variadic op
         fusible, readers = is_fusible(computation, op), graph.readers[id]
-        operands = computation.operands(op) if fusible else []
+        size = op.shape.size
+        sizes = [(x, records[x].shape.size == size) for x in op.operands] if fusible else []
         results = computation.users(op) if fusible and op.shape.is_tuple else []
         ordered = has_control_edges and any(map(computation.has_control_edges, [op, *results]))
         needed = not readers or id == computation.root_id
         joins = (
             opcode in _FREE
             or (opcode in ELEMENTWISE and len(readers) == 1 and not needed)
-            or _is_plain_slice(computation, op)
+            or (opcode == "slice" and _is_plain_slice(computation, op))
         )
         if joins and fusible and not ordered and (graph.fuses or opcode == "constant"):
             for reader in list(readers):
                 if (each := seeds.get(reader)) and each.accepts(graph, op):
                     del reader.inputs[id], readers[reader]
-                    each.take(graph, op, operands)
+                    each.take(graph, op, sizes)
                     graph.recomputed.add(id)
         if needed or readers or ordered:
             outputs: tuple[int, ...] = (id,)
@@ -112,12 +111,13 @@ def seed(graph: FusionGraph, ops: list[Instruction]) -> list[Group]:
                 outputs = tuple(x.id for x in sorted(results, key=lambda x: x.attrs["index"]))
             is_kernel = fusible and opcode not in NO_WORK
             inputs = {} if is_kernel else dict.fromkeys(op.operands)
-            members = dict.fromkeys(outputs)
-            group = Group(members, inputs, outputs, graph.new_family(id), is_kernel, ordered)
+            members, family = dict.fromkeys(outputs), graph.new_family(id)
+            can_merge = is_kernel and not ordered
+            group = Group(members, inputs, outputs, family, is_kernel, ordered, can_merge)
             graph.add(group)
             if is_kernel:
-                seeds[group] = _Seed(computation, group, op)
-                seeds[group].take(graph, op, operands)
+                each = seeds[group] = _Seed(computation, group, op)
+                each.take(graph, op, sizes)
     kernels = list(seeds)[::-1]
     graph.history.append(Seeded(kernels))
     return kernels

@@ -85,7 +85,8 @@ class Explainer:
         self.rewriter.record("unfuse", why, *self.graph.in_post_order(self.graph.ids_of(pair)))
 
     def _merged(self, event: Merged) -> None:
-        graph, ((first, second), old, new, forced) = self.graph, event
+        graph, old, new, forced = self.graph, event.old, event.new, event.forced
+        first, second = event.merge.first, event.merge.second
         producer, consumer = meeting(graph, first, second or old[-1])
         if second is None:
             rule, readers = "duplicate_producer", listed(map(graph.name, new))

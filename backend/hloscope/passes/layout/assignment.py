@@ -5,6 +5,7 @@ from itertools import groupby
 from hloscope.analysis.control_flow import regions
 from hloscope.analysis.loops import executions
 from hloscope.ir import Computation, Instruction, Layout, Shape, ShapeIndex, Signature, tuple_shape
+from hloscope.ir.instruction import NO_ATTRS
 from hloscope.ir.shape_tree import leaf_at
 from hloscope.passes import editing
 from hloscope.passes.context import Context
@@ -23,6 +24,7 @@ from hloscope.passes.rewriter import Rewriter
 # Added copies are marked by an attribute, so that the mark survives printing and cloning.
 _REGISTERED = {"frontend_attributes": '{added_by="layout-assignment"}'}
 _KEPT_BY_BITCASTS = ("sharding", "frontend_attributes")
+_REWRITTEN = {"get-tuple-element", "transpose", "reshape"}  # even if their layout stays
 
 Identity = tuple[int, ShapeIndex]
 """An array, as the instruction that makes it and its place in that one's result."""
@@ -41,7 +43,7 @@ def run(rewriter: Rewriter, context: Context) -> None:
     earlier: Earlier = {}
     orders: dict[str, list[int]] = {}
     for computation, *_ in regions(module):
-        orders[computation.name] = [each.id for each in computation.instructions]
+        orders[computation.name] = list(computation.records)
         lift_bitcasts(rewriter, computation)  # first: it needs the layouts that the copies give
         earlier |= _remove_registered(rewriter, computation)
 
@@ -59,7 +61,7 @@ def run(rewriter: Rewriter, context: Context) -> None:
     for computation, *_ in found:
         writer.write(computation)
         if earlier:
-            ids = [*orders[computation.name], *(each.id for each in computation.instructions)]
+            ids = [*orders[computation.name], *computation.records]
             rewriter.reorder(computation, [computation[id] for id in ids if id in computation])
             rewriter.record("restore_order", "copies that are needed again go back to their places")
     for node in problem.nodes:
@@ -124,10 +126,16 @@ class _Writer:
         self.variants: dict[tuple[Identity, Layout], Instruction] = {}
 
     def write(self, computation: Computation) -> None:
+        trees, unmet = self.problem.trees, self.unmet
         for each in computation.post_order():
-            if each.id in self.unmet:
-                self._meet(computation, self.unmet[each.id])
-            self._set_layout(computation, computation[each.id])
+            if each.id in unmet:
+                self._meet(computation, unmet[each.id])
+                each = computation[each.id]
+            tree = trees[each.id]
+            if not isinstance(tree, Node) or each.opcode in _REWRITTEN:
+                self._set_layout(computation, computation[each.id])
+            elif tree.layout != each.shape.layout:
+                self._set_layout(computation, each)
         self._meet(computation, self.unmet.get(computation.name, []))
 
     def _set_layout(self, computation: Computation, each: Instruction) -> None:
@@ -221,7 +229,7 @@ def _make_bitcast(
     rewriter: Rewriter, computation: Computation, each: Instruction, shape: Shape
 ) -> None:
     attrs = {key: value for key, value in each.attrs.items() if key in _KEPT_BY_BITCASTS}
-    rewriter.put(computation, each._replace(opcode="bitcast", shape=shape, attrs=attrs))
+    rewriter.put(computation, each._replace(opcode="bitcast", shape=shape, attrs=attrs or NO_ATTRS))
     rewriter.record("make_bitcast", f"as {shape}, the {each.opcode} {each} moves no element", each)
 
 

@@ -10,7 +10,7 @@ from hloscope.passes.rewriter import Rewriter
 
 def lift_bitcasts(rewriter: Rewriter, computation: Computation) -> None:
     """A bitcast stays only if it is flat, or changes the size through tiles or packed bits."""
-    for id in [each.id for each in computation.instructions if each.opcode == "bitcast"]:
+    for id in [each.id for each in computation.with_opcode({"bitcast"})]:
         bitcast = computation[id]
         if has_dynamic_shapes(computation, bitcast):
             continue
@@ -75,7 +75,7 @@ def convert_packed_bitcasts(rewriter: Rewriter, computation: Computation) -> Non
 
     A device holds such elements one to a byte. The two bitcasts around it keep their types.
     """
-    for id in [each.id for each in computation.instructions if each.opcode == "bitcast"]:
+    for id in [each.id for each in computation.with_opcode({"bitcast"})]:
         bitcast = computation[id]
         (x,), target = computation.operands(bitcast), bitcast.shape
         if not repacks(source := x.shape, target):

@@ -7,6 +7,9 @@ from hloscope.errors import CompilerBug
 from hloscope.ir import Computation, Instruction, Module, Shape, tuple_shape
 from hloscope.libraries.gemm import as_gemm
 from hloscope.ops import is_elementwise
+from hloscope.ops.traits import ELEMENTWISE
+
+_ANY_LAYOUTS = {"parameter", "constant", "broadcast", "bitcast", "reduce", "slice"}
 
 
 def check_layouts(module: Module) -> None:
@@ -14,10 +17,23 @@ def check_layouts(module: Module) -> None:
     if module.entry.signature != module.signature:
         raise CompilerBug(f"the entry is {module.entry.signature}, not {module.signature}")
     for region in regions(module):
-        for each in region.computation.distinct_uses.values():
+        for each in _worth_checking(region.computation):
             for found, wanted in _pairs(module, region.computation, each):
                 if found != wanted and _layouts(found) != _layouts(wanted):
                     raise CompilerBug(f"{each} has {found} where it needs {wanted}")
+
+
+def _worth_checking(computation: Computation) -> Iterator[Instruction]:
+    """Leaves out the ops that take any layouts, and elementwise ones that have just one shape."""
+    records = computation.records
+    for each in records.values():
+        if each.opcode in ELEMENTWISE:
+            for id in each.operands:
+                if records[id].shape is not each.shape:
+                    yield each
+                    break
+        elif each.opcode not in _ANY_LAYOUTS:
+            yield each
 
 
 def _layouts(shape: Shape) -> list[tuple[int, ...]]:

@@ -1,5 +1,6 @@
 """What each op asks of layouts."""
 
+import math
 from collections.abc import Callable
 from functools import lru_cache
 
@@ -16,12 +17,13 @@ from hloscope.ops.traits import (
 )
 from hloscope.passes.copies import describe_leaf
 from hloscope.passes.layout.graph import Demand, Node
-from hloscope.passes.layout.orders import Order, long_axes, reshape_groups
+from hloscope.passes.layout.orders import Order, long_axes, order_of, reshape_groups
 from hloscope.passes.layout.pins import is_pin
 from hloscope.passes.layout.problem import LayoutProblem, Rule
 from hloscope.passes.layout.relations import (
     MatrixOperand,
     Reshaped,
+    SharedAxes,
     as_matrices,
     shared_axes,
 )
@@ -42,7 +44,8 @@ def _rule(*opcodes: str) -> Callable[[Rule], Rule]:
 
 def rule_for(computation: Computation, each: Instruction) -> Rule:
     # Ops on dynamic shapes are not verified, so nothing about them can be relied on.
-    if each.opcode not in _STRUCTURE and has_dynamic_shapes(computation, each):
+    is_dynamic = computation.may_be_dynamic and has_dynamic_shapes(computation, each)
+    if is_dynamic and each.opcode not in _STRUCTURE:
         return _opaque
     return _rule_of(each.opcode)
 
@@ -61,11 +64,10 @@ def _rule_of(opcode: str) -> Rule:
 
 def stays_row_major(computation: Computation) -> bool:
     """Whether all its arrays are row-major, and none of its ops could ask for another order."""
-    instructions = computation.instructions
-    rules = {_rule_of(opcode) for opcode in {each.opcode for each in instructions}}
     passing = {_parameter, _tuple, _tuple_element, _barrier, _while, _conditional, _source}
     computing = {_same_dimensions, _scatter, _reshape, _broadcast, _reduce, LayoutProblem.fresh}
-    if not rules <= passing | computing:
+    others = [x for x in computation.possible_opcodes if _rule_of(x) not in passing | computing]
+    if computation.with_opcode(others):
         return False
     for each in computation.with_opcode(("broadcast", "reduce")):
         axes = list(each.attrs.get("dimensions", ()))
@@ -73,7 +75,7 @@ def stays_row_major(computation: Computation) -> bool:
         in_order = sorted(axes) if each.opcode == "broadcast" else range(rank - len(axes), rank)
         if axes != list(in_order):
             return False
-    return all(map(is_row_major, {each.shape for each in instructions}))
+    return all(map(is_row_major, {each.shape for each in computation.records.values()}))
 
 
 def is_row_major(shape: Shape) -> bool:
@@ -152,7 +154,7 @@ def _source(problem: LayoutProblem, each: Instruction) -> "Tree[Node]":
 @_rule("broadcast")
 def _broadcast(problem: LayoutProblem, each: Instruction) -> Node:
     node = problem.node(each, each.shape.dims)
-    node.is_free = len(long_axes(problem.operand(each, 0).dims)) < 2
+    node.is_free = len(order_of(problem.operand(each, 0))) < 2
     if not node.is_free:
         problem.use_along(each, 0, node, enumerate(each.attrs["dimensions"]))
     return node
@@ -189,30 +191,44 @@ def _transpose(problem: LayoutProblem, each: Instruction) -> Node:
 def _reshape(problem: LayoutProblem, each: Instruction) -> Node:
     source = problem.operand(each, 0)
     node = problem.node(each, each.shape.dims)
-    relation = Reshaped(*reshape_groups(source.dims, each.shape.dims))
-    why = (
-        f"{each} reshapes {source.text(layouts=False)} to {each.shape.text(layouts=False)}, "
-        "and the dimensions that it merges or splits must lie side by side, in order"
-    )
+    relation, needs = _reshaping(source, each.shape)
+    why = f"{each.name} {needs}"
     node.demand, node.fit = Demand("reshape", why, each.id), relation.fit
     problem.use(each, 0, node, relation, demand=node.demand)
     return node
 
 
+@lru_cache(maxsize=1 << 12)
+def _reshaping(source: Shape, result: Shape) -> tuple[Reshaped, str]:
+    return Reshaped(*reshape_groups(source.dims, result.dims)), (
+        f"reshapes {source.text(layouts=False)} to {result.text(layouts=False)}, "
+        "and the dimensions that it merges or splits must lie side by side, in order"
+    )
+
+
 @_rule("reduce")
 def _reduce(problem: LayoutProblem, each: Instruction) -> "Tree[Node]":
     node, result = _one_node(problem, each)
-    x, reduced = problem.operand(each, 0), each.attrs["dimensions"]
-    kept = [axis for axis in range(x.rank) if axis not in reduced]
+    x = problem.operand(each, 0)
+    relation, length, by_rows = _reducing(x.dims, each.attrs["dimensions"], node.dims)
     for position in range(len(each.operands) // 2):
-        pairs = [(old, new) for new, old in enumerate(kept)]
-        if use := problem.use_along(each, position, node, pairs, is_soft=True):
+        if use := problem.use(each, position, node, relation, is_soft=True):
             # It is the writes that scatter when the two orders differ.
-            length = x.size // max(1, next(each.shape.leaves())[1].size)
             use.weight //= max(1, length)
             if length >= _LONG_REDUCTION and use.source.preferred is None:
-                use.source.preferred = long_axes(x.dims, [*kept, *sorted(reduced)])
+                use.source.preferred = by_rows
     return result
+
+
+@lru_cache(maxsize=1 << 12)
+def _reducing(
+    dims: tuple[int, ...], reduced: tuple[int, ...], result: tuple[int, ...]
+) -> tuple[SharedAxes, int, Order]:
+    """The relation, the elements behind each result, and the order that makes those a row."""
+    kept = [axis for axis in range(len(dims)) if axis not in reduced]
+    relation = shared_axes(dims, result, [(old, new) for new, old in enumerate(kept)])
+    length = math.prod(dims) // max(1, math.prod(result))
+    return relation, length, long_axes(dims, [*kept, *sorted(reduced)])
 
 
 @_rule("sort")

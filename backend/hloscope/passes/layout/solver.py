@@ -6,7 +6,7 @@ down the graph to a cheaper place.
 """
 
 import heapq
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from itertools import count
 from typing import NamedTuple
 
@@ -23,6 +23,8 @@ CopyKey = tuple[Node, Order, str]
 class Move(NamedTuple):
     saving: int
     orders: list[tuple[Node, Order]]
+    forward: bool
+    reach: int  # that it took to find
 
 
 class Solver:
@@ -36,6 +38,7 @@ class Solver:
             use.source.uses.append(use)
             use.target.uses.append(use)
         self._sharers: dict[CopyKey, int] = {}
+        self._precedents: dict[Hashable, Move] = {}  # by the surroundings of their clashes
         self.reach = 0  # how many uses one search may look at, so that all of them stay linear
 
     def solve(self) -> None:
@@ -91,13 +94,23 @@ class Solver:
         tried: set[tuple[Node, Order]] = set()
         for clash in sorted(self.clashes(), key=lambda uses: -uses[0].weight):
             if clash := [use for use in clash if use.clashes]:
-                moves = [self.push(clash, forward, tried) for forward in (True, False)]
-                saving, orders = max(moves, key=lambda move: move.saving)
+                saving, orders, *_ = self._best_move(clash, tried)
                 for node, order in orders:
                     self._set(node, order)
                     node.cause = f"that copies {saving:,} bytes fewer"
                     improved = True
         return improved
+
+    def _best_move(self, clash: list[Use], tried: set[tuple[Node, Order]]) -> Move:
+        """In equal layers, the search goes only as far as it had to in the first."""
+        if known := self._precedents.get(key := _surroundings(clash)):
+            move = self.push(clash, known.forward, tried, reach=known.reach)
+            if move.saving == known.saving:
+                return move
+        moves = [self.push(clash, forward, tried) for forward in (True, False)]
+        if (move := max(moves, key=lambda move: move.saving)).saving:
+            self._precedents[key] = move
+        return move
 
     def push(
         self,
@@ -105,6 +118,7 @@ class Solver:
         forward: bool,
         tried: set[tuple[Node, Order]],
         move_entry: bool = False,
+        reach: int = 0,
     ) -> Move:
         """The best way to end `clash` by changing its readers, or its source, and so on from there.
 
@@ -115,8 +129,8 @@ class Solver:
         queue = [(0, next(turn), use, forward, use.source.order) for use in clash]
         old: dict[Node, Order] = {}
         shared: set[Node] = set()
-        saving = best = best_length = work = 0
-        while queue and work < self.reach:
+        saving = best = best_length = best_work = work = 0
+        while queue and work < (reach or self.reach):
             *_, use, onward, operand = heapq.heappop(queue)
             node = use.target if onward else use.source
             if node in old or use.wanted == operand:
@@ -138,9 +152,9 @@ class Solver:
                 continue
             old[node] = node.order
             saving -= self._set(node, order)
-            work += len(node.uses)
             if saving > best and not (move_entry and any(use.clashes for use in clash)):
-                best, best_length = saving, len(old)
+                best, best_length, best_work = saving, len(old), work
+            work += len(node.uses)
             for other in node.uses:
                 if other.wanted != (operand := other.source.order):
                     onward = other.source is node
@@ -151,7 +165,7 @@ class Solver:
         for node, order in old.items():
             node.order = order
         self._charge(touched)
-        return Move(best, orders)
+        return Move(best, orders, forward, best_work + 1)
 
     def _set(self, node: Node, order: Order) -> int:
         """Change an order, and give the change in cost."""
@@ -184,6 +198,12 @@ class Solver:
         key = _copy_key(use)
         sharers = self._sharers[key] = self._sharers.get(key, 0) + step
         return use.weight if sharers == (step > 0) else 0
+
+
+def _surroundings(clash: list[Use]) -> Hashable:
+    """Equal for the clashes at one place in equal layers."""
+    near = [*clash[0].source.uses[:_LEAST_REACH], *clash[0].target.uses[:_LEAST_REACH]]
+    return len(clash), *[(x.weight, x.source.dims, x.source.order, x.wanted) for x in near]
 
 
 def _copy_key(use: Use) -> CopyKey:

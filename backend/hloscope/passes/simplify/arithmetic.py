@@ -1,28 +1,31 @@
 """Rules for elementwise ops. Those that would be wrong for some float say so and decline."""
 
 import math
+from collections.abc import Collection
 
 import ml_dtypes
 
-from hloscope.ir import Array, DType, Instruction, Kind
+from hloscope.ir import Array, DType, Instruction, Kind, Shape
 from hloscope.ops import OPS
 from hloscope.ops.elementwise import identity_of
 from hloscope.ops.traits import COMMUTATIVE
 from hloscope.passes.rules import Decline, Outcome, Replace, Site, simplification
 
-_SPLATS = "constant", "broadcast"
+
+def _may_read_splat(shape: Shape, operands: Collection[str]) -> bool:
+    return "constant" in operands or "broadcast" in operands
 
 
 def _constant_sides(each: Instruction, site: Site) -> list[tuple[Instruction, Array]]:
     """Each way to read a binary op as an array on the left and a known scalar on the right."""
     left, right = site.operands
-    if left.opcode not in _SPLATS and right.opcode not in _SPLATS:
-        return []
     orders = [(left, right), (right, left)] if each.opcode in COMMUTATIVE else [(left, right)]
     return [(x, value) for x, other in orders if (value := site.splat(other)) is not None]
 
 
-@simplification(*(opcode for opcode in OPS if identity_of(opcode, DType.S32) is not None))
+@simplification(
+    *(opcode for opcode in OPS if identity_of(opcode, DType.S32) is not None), when=_may_read_splat
+)
 def neutral_operand(each: Instruction, site: Site) -> Outcome:
     dtype = each.shape.dtype
     if dtype.is_complex:  # (inf + 0i) * (1 + 0i) has a NaN in it
@@ -38,7 +41,7 @@ def neutral_operand(each: Instruction, site: Site) -> Outcome:
     return None
 
 
-@simplification("multiply", "and", "or")
+@simplification("multiply", "and", "or", when=_may_read_splat)
 def absorbing_operand(each: Instruction, site: Site) -> Outcome:
     dtype = each.shape.dtype
     absorbing = 0 if each.opcode != "or" else 1 if dtype is DType.PRED else None
@@ -52,20 +55,24 @@ def absorbing_operand(each: Instruction, site: Site) -> Outcome:
     return None
 
 
-@simplification("divide")
+@simplification("divide", when=_may_read_splat)
 def divide_by_power_of_two(each: Instruction, site: Site) -> Outcome:
     (x, divisor), dtype = site.operands, each.shape.dtype
     value = site.splat(divisor)
     if value is None or not dtype.is_float:
         return None
     number = float(value)
-    limits = ml_dtypes.finfo(dtype.numpy)
     is_power = abs(math.frexp(number)[0]) == 0.5
-    if not (is_power and float(limits.smallest_normal) <= abs(1 / number) <= float(limits.max)):
+    if not (is_power and _is_normal(1 / number, dtype)):
         return Decline(f"1/{number:g} is not exact, so a product would round otherwise than {each}")
     return Replace(
         site.build.multiply(x, 1 / number), f"dividing by {number:g} is a multiplication"
     )
+
+
+def _is_normal(number: float, dtype: DType) -> bool:
+    limits = ml_dtypes.finfo(dtype.numpy)
+    return float(limits.smallest_normal) <= abs(number) <= float(limits.max)
 
 
 @simplification("power")
@@ -77,7 +84,7 @@ def square(each: Instruction, site: Site) -> Outcome:
     return Replace(site.build.multiply(x, x), f"{each} is {x} times itself")
 
 
-@simplification("negate", "not")
+@simplification("negate", "not", of=["negate", "not"])
 def cancel_twice(each: Instruction, site: Site) -> Outcome:
     (inner,) = site.operands
     if inner.opcode != each.opcode or each.shape.dtype is DType.F8E8M0FNU:  # it has no sign
@@ -103,10 +110,10 @@ def convert_to_same_type(each: Instruction, site: Site) -> Outcome:
     return Replace(x, f"{x} is {x.shape.dtype} already")
 
 
-@simplification("convert")
+@simplification("convert", of=["convert"])
 def convert_and_back(each: Instruction, site: Site) -> Outcome:
     (inner,) = site.operands
-    if inner.opcode != "convert" or (x := site.source(inner)).shape.dtype is not each.shape.dtype:
+    if (x := site.source(inner)).shape.dtype is not each.shape.dtype:
         return None
     own, other = x.shape.dtype, inner.shape.dtype
     if not _holds_all(other, own):

@@ -1,8 +1,9 @@
 """Rules that merge broadcasts, move them past their users, and absorb the reshapes around them."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
-from hloscope.ir import Instruction, array_shape
+from hloscope.ir import Instruction, Shape, array_shape
 from hloscope.ops import is_elementwise
 from hloscope.ops.traits import ELEMENTWISE
 from hloscope.passes.layout.orders import long_axes, reshape_groups
@@ -13,6 +14,7 @@ def _places(broadcast: Instruction) -> tuple[int, ...]:
     return tuple(broadcast.attrs.get("dimensions", ()))
 
 
+@lru_cache(maxsize=1 << 12)
 def _intact_axes(before: tuple[int, ...], after: tuple[int, ...]) -> dict[int, int]:
     """Where a reshape puts the long dimensions that it neither merges nor splits."""
     groups = zip(*reshape_groups(before, after), strict=True)
@@ -22,8 +24,12 @@ def _intact_axes(before: tuple[int, ...], after: tuple[int, ...]) -> dict[int, i
 def _moves_only_units(site: Site, each: Instruction) -> bool:
     if each.opcode != "reshape":
         return False
-    before, after = site.source(each).shape.dims, each.shape.dims
-    return [n for n in before if n != 1] == [n for n in after if n != 1]
+    return _long_dims(site.source(each).shape) == _long_dims(each.shape)
+
+
+@lru_cache(maxsize=1 << 12)
+def _long_dims(shape: Shape) -> tuple[int, ...]:
+    return tuple([extent for extent in shape.dims if extent != 1])
 
 
 def _with_operands(site: Site, operands: list[Instruction], dims: Sequence[int]) -> Instruction:
@@ -37,11 +43,9 @@ def _is_ascending(axes: list[int]) -> bool:
     return axes == sorted(axes)
 
 
-@simplification("broadcast")
+@simplification("broadcast", of=["broadcast"])
 def broadcast_of_broadcast(each: Instruction, site: Site) -> Outcome:
     (inner,) = site.operands
-    if inner.opcode != "broadcast":
-        return None
     places = [_places(each)[axis] for axis in _places(inner)]
     merged = site.build.broadcast(site.source(inner), each.shape.dims, places)
     return Replace(merged, f"{inner} then {each} is one broadcast")
@@ -57,7 +61,7 @@ def broadcast_unit_dimensions(each: Instruction, site: Site) -> Outcome:
     return Replace(site.build.reshape(x, each.shape.dims), f"{each} repeats no element")
 
 
-@simplification("broadcast")
+@simplification("broadcast", of=["reshape"])
 def broadcast_of_reshape(each: Instruction, site: Site) -> Outcome:
     (inner,) = site.operands
     if not _moves_only_units(site, inner) or 1 in (x := site.source(inner)).shape.dims:
@@ -75,16 +79,22 @@ def reshape_of_scalar(each: Instruction, site: Site) -> Outcome:
     return Replace(site.build.broadcast(x, each.shape.dims), f"{each} spreads the scalar {x}")
 
 
-@simplification("reshape", "transpose", "reverse", "slice", "dynamic-slice", "broadcast")
+@simplification(
+    "reshape",
+    "transpose",
+    "reverse",
+    "slice",
+    "dynamic-slice",
+    "broadcast",
+    of=["iota", "broadcast"],
+)
 def move_repeated(each: Instruction, site: Site) -> Outcome:
     """Data movement of a broadcast or iota is again one, if the dimensions that vary stay whole."""
     inner = site.operands[0]
     if inner.opcode == "iota":
         varying = [inner.attrs["iota_dimension"]]
-    elif inner.opcode == "broadcast":
-        varying = list(long_axes(inner.shape.dims, _places(inner)))
     else:
-        return None
+        varying = list(long_axes(inner.shape.dims, _places(inner)))
     kept = _kept_axes(each, inner)
     if any(axis not in kept for axis in varying):
         return None
@@ -93,7 +103,7 @@ def move_repeated(each: Instruction, site: Site) -> Outcome:
         moved = build.iota(each.shape.dtype, each.shape.dims, places[0])
     elif _is_ascending(places):
         x = site.source(inner)
-        x = build.reshape(x, [extent for extent in x.shape.dims if extent != 1])
+        x = build.reshape(x, _long_dims(x.shape))
         moved = build.broadcast(x, each.shape.dims, places)
     else:
         return None
@@ -113,10 +123,8 @@ def _kept_axes(each: Instruction, x: Instruction) -> dict[int, int]:
     return {a: a for a in range(len(before)) if before[a] == after[a] and a not in flipped}
 
 
-@simplification(*ELEMENTWISE)
+@simplification(*ELEMENTWISE, when=lambda _, operands: set(operands) == {"broadcast"})
 def compute_before_broadcast(each: Instruction, site: Site) -> Outcome:
-    if {x.opcode for x in site.operands} != {"broadcast"}:
-        return None
     kinds = {_places(x) for x in site.operands} - {()}
     if len(kinds) > 1 or not is_elementwise(each, [x.shape for x in site.operands]):
         return None
@@ -129,11 +137,12 @@ def compute_before_broadcast(each: Instruction, site: Site) -> Outcome:
     return Replace(build.broadcast(result, each.shape.dims, places), why)
 
 
-@simplification(*ELEMENTWISE)
+@simplification(
+    *ELEMENTWISE,
+    when=lambda shape, operands: 1 in shape.dims and set(operands) - {"broadcast"} == {"reshape"},
+)
 def compute_before_reshape(each: Instruction, site: Site) -> Outcome:
     """JAX keeps reduced dimensions, and drops them again just before it broadcasts."""
-    if 1 not in each.shape.dims:
-        return None
     reshapes = [x for x in site.operands if x.opcode != "broadcast"]
     if not all(_moves_only_units(site, x) for x in reshapes):
         return None
@@ -142,7 +151,14 @@ def compute_before_reshape(each: Instruction, site: Site) -> Outcome:
         return None
     if not is_elementwise(each, [x.shape for x in site.operands]):
         return None
-    build = site.build
-    operands = [site.source(x) if x in reshapes else build.reshape(x, dims) for x in site.operands]
+    build, operands = site.build, []
+    for x in site.operands:
+        source = site.source(x)
+        if x.opcode == "reshape":
+            operands.append(source)
+        else:
+            operands.append(
+                build.reshape(x, dims) if source.shape.dims else build.broadcast(source, dims)
+            )
     result = _with_operands(site, operands, dims)
     return Replace(build.reshape(result, each.shape.dims), f"{each} needs no unit dimensions")

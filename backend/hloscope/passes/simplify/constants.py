@@ -12,11 +12,11 @@ _MOST_FOLDED = 1024  # elements: beyond that, a kernel computes it faster than i
 _FOLDABLE = (ELEMENTWISE | MOVES_DATA) - {"broadcast"}  # a broadcast is cheaper than its result
 
 
-@simplification("constant")
+@simplification("constant", when=lambda shape, _: shape.rank > 0)
 def splat_constant(each: Instruction, site: Site) -> Outcome:
     """A kernel holds one scalar in a register, but must load an array."""
     data = known(each)
-    if data is None or not data.ndim or not data.size:
+    if data is None or not data.size:
         return None
     flat = data.reshape(-1)
     bits = flat.view(np.uint8).reshape(data.size, -1)
@@ -28,10 +28,8 @@ def splat_constant(each: Instruction, site: Site) -> Outcome:
     return Replace(site.build.broadcast(scalar, each.shape.dims), why)
 
 
-@simplification(*_FOLDABLE)
+@simplification(*_FOLDABLE, when=lambda _, operands: set(operands) <= {"constant"})
 def fold_constants(each: Instruction, site: Site) -> Outcome:
-    if not {x.opcode for x in site.operands} <= {"constant"}:
-        return None
     if not each.shape.is_array or each.shape.size > _MOST_FOLDED or each.shape.rank > MAX_RANK:
         return None
     arrays = [known(x) for x in site.operands]

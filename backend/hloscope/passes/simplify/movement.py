@@ -36,20 +36,16 @@ def reverse_unit_dimensions(each: Instruction, site: Site) -> Outcome:
     return Replace(site.operands[0], f"{each} reverses only unit dimensions")
 
 
-@simplification("reshape")
+@simplification("reshape", of=["reshape"])
 def merge_reshapes(each: Instruction, site: Site) -> Outcome:
     (inner,) = site.operands
-    if inner.opcode != "reshape":
-        return None
     merged = site.build.reshape(site.source(inner), each.shape.dims)
     return Replace(merged, f"{inner} then {each} is at most one reshape")
 
 
-@simplification("transpose")
+@simplification("transpose", of=["transpose"])
 def merge_transposes(each: Instruction, site: Site) -> Outcome:
     (inner,) = site.operands
-    if inner.opcode != "transpose":
-        return None
     order = tuple(inner.attrs["dimensions"][axis] for axis in each.attrs["dimensions"])
     merged = site.build.transpose(site.source(inner), order)
     return Replace(merged, f"{inner} then {each} is the single permutation {order}")
@@ -63,11 +59,9 @@ def transpose_unit_dimensions(each: Instruction, site: Site) -> Outcome:
     return Replace(site.build.reshape(x, each.shape.dims), f"{each} moves only unit dimensions")
 
 
-@simplification("slice")
+@simplification("slice", of=["slice"])
 def merge_slices(each: Instruction, site: Site) -> Outcome:
     (inner,) = site.operands
-    if inner.opcode != "slice":
-        return None
     ranges = [
         _range(first.start + then.start * first.stride, first.stride * then.stride, extent)
         for first, then, extent in zip(
@@ -83,11 +77,9 @@ def _range(start: int, stride: int, count: int) -> SliceDim:
     return SliceDim(start, start + (count - 1) * stride + 1, stride)
 
 
-@simplification("slice")
+@simplification("slice", of=["concatenate"])
 def slice_of_concatenate(each: Instruction, site: Site) -> Outcome:
     (whole,) = site.operands
-    if whole.opcode != "concatenate":
-        return None
     (axis,), ranges = whole.attrs["dimensions"], list(each.attrs["slice"])
     offsets = site.memoized(_offsets, whole)
     position = bisect_right(offsets, ranges[axis].start) - 1

@@ -9,11 +9,9 @@ from hloscope.passes.layout.pins import is_pin
 from hloscope.passes.rules import Outcome, Replace, Site, known, simplification
 
 
-@simplification("get-tuple-element")
+@simplification("get-tuple-element", of=["tuple"])
 def element_of_tuple(each: Instruction, site: Site) -> Outcome:
     (whole,) = site.operands
-    if whole.opcode != "tuple":
-        return None
     element = site.computation[whole.operands[each.attrs["index"]]]
     return Replace(element, f"{each} takes {element} back out of {whole}")
 
@@ -57,11 +55,14 @@ def constant_branch(each: Instruction, site: Site) -> Outcome:
     return Replace(root, f"{each} always runs {branch.name}")
 
 
-@simplification(*FUSIBLE - NO_WORK - {"copy"}, "dot", first=True)
+@simplification(
+    *FUSIBLE - NO_WORK - {"copy"},
+    "dot",
+    when=lambda shape, _: shape.is_array and not shape.size,
+    first=True,
+)
 def empty_array(each: Instruction, site: Site) -> Outcome:
     """Comes first, so that no other rule needs to think of empty results."""
-    if not each.shape.is_array or each.shape.size:
-        return None
     empty = site.build.constant(np.zeros(each.shape.dims), each.shape.dtype)
     return Replace(empty, f"{each} has no elements")
 

@@ -1,6 +1,7 @@
 """Where to cut a reduction, and into how many parts."""
 
 import math
+from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ from hloscope.ir import Computation, Instruction, Shape
 from hloscope.ops.reduction import reduced_axes
 from hloscope.passes.fusion.graph import is_fusible
 from hloscope.planning.heuristics import Heuristics
-from hloscope.planning.patterns import SECTOR, space_of
+from hloscope.planning.patterns import SECTOR, ReductionSpace, space_of
 from hloscope.planning.plans import ceil_div
 
 _TILE_BYTES = 128  # of the adjacent columns that one block reduces
@@ -30,9 +31,20 @@ class Cut(NamedTuple):
 
 
 def choose_cut(computation: Computation, op: Instruction, heuristics: Heuristics) -> Cut | None:
-    x = computation[op.operands[0]].shape
+    x, partials = computation[op.operands[0]].shape, _partial_columns(computation, op, heuristics)
+    return _cut(x, op.attrs["dimensions"], space_of(op, x), partials, heuristics)
+
+
+@lru_cache(maxsize=1 << 10)
+def _cut(
+    x: Shape,
+    dimensions: tuple[int, ...],
+    space: ReductionSpace | None,
+    partials: int,
+    heuristics: Heuristics,
+) -> Cut | None:
     # Merge the axes that are adjacent in memory and both kept, or both reduced.
-    reduced = reduced_axes(op.attrs["dimensions"], x)[1]
+    reduced = reduced_axes(dimensions, x)[1]
     axes = [axis for axis in x.layout.major_to_minor if x.dims[axis] > 1]
     merged = [
         (is_reduced, math.prod(x.dims[axis] for axis in run))
@@ -42,8 +54,8 @@ def choose_cut(computation: Computation, op: Instruction, heuristics: Heuristics
     if by_rows and run * x.dtype.itemsize < SECTOR and x.size >> 16:
         why = f"runs of {run} elements are too short to read by rows"
         return Cut(merged, len(merged) - 1, 0, [*merged[:-1], (False, run)], run, why)
-    pieces, why = _pieces(op, x, heuristics)
-    if partials := _partial_columns(computation, op, heuristics):
+    pieces, why = _pieces(space, x, heuristics) if space else (1, "")
+    if partials:
         pieces, why = partials, "the kernel that reduces its rows can make partial results"
     if pieces < 2:
         return None
@@ -71,10 +83,8 @@ def choose_cut(computation: Computation, op: Instruction, heuristics: Heuristics
     return Cut(merged, cut, pieces * length - extent, split, pieces, why)
 
 
-def _pieces(op: Instruction, x: Shape, heuristics: Heuristics) -> tuple[int, str]:
+def _pieces(space: ReductionSpace, x: Shape, heuristics: Heuristics) -> tuple[int, str]:
     """Into how many parts the reduced elements should be cut, and why."""
-    if not (space := space_of(op, x)):
-        return 1, ""
     kept, reduced, inner = space[:3]
     tile = min(inner, ceil_div(_TILE_BYTES, x.dtype.itemsize))
     blocks, block_bytes = kept // max(tile, 1), reduced * tile * x.dtype.itemsize

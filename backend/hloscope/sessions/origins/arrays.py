@@ -182,6 +182,9 @@ class Arrays:
 
     def _is_read_backward(self, place: Position) -> bool:
         """By an op of the backward pass, or by any op in a kernel of that pass."""
+        fusions = (each for each in users_of(self.hlo, place) if each.opcode == "fusion")
+        if any(_is_backward(self._origins.own(each)) for each in fusions):
+            return True  # which spares looking inside them
         readers = []
         for each in self._readers(place):
             if _is_backward(self._origins.own(each)):
