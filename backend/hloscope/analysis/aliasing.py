@@ -1,14 +1,13 @@
 """Which array each instruction points to, and which arrays must or may share memory."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from hloscope.analysis.control_flow import regions
 from hloscope.errors import MalformedHlo
 from hloscope.ir import Computation, Instruction, Module, Shape, ShapeIndex
 from hloscope.ir.computation import per_computation
-from hloscope.ir.shape_tree import Tree, leaf_at, leaves, subtree, tree_of
-from hloscope.ir.traversal import post_order
+from hloscope.ir.shape_tree import Tree, flattened, leaf_at, leaves, subtree, tree_of
 from hloscope.ops import is_elementwise
 from hloscope.ops.traits import ALIASES, CONTROL_FLOW, IN_PLACE
 
@@ -46,22 +45,25 @@ class Aliasing:
             self.update(region.computation)
 
     def at(self, id: int, index: ShapeIndex = ()) -> HloValue:
-        return leaf_at(self._trees[id], index)
+        tree = self._trees[id]
+        return leaf_at(self._trees[id], index) if isinstance(tree, list) else tree
 
-    def values(self, id: int, index: ShapeIndex = ()) -> Iterator[tuple[ShapeIndex, HloValue]]:
-        return leaves(subtree(self._trees[id], index))
+    def values(self, id: int, index: ShapeIndex = ()) -> Iterable[tuple[ShapeIndex, HloValue]]:
+        tree = self._trees[id]
+        return leaves(subtree(tree, index)) if isinstance(tree, list) else (((), tree),)
 
     def arrays(self, id: int) -> list[HloValue]:
         """`values`, without their places."""
         tree = self._trees[id]
-        return [value for _, value in self.values(id)] if isinstance(tree, list) else [tree]
+        return flattened(tree) if isinstance(tree, list) else [tree]
 
     def arrays_of(self, ids: Iterable[int]) -> list[HloValue]:
         """The `arrays` of each in turn."""
         found: list[HloValue] = []
+        trees = self._trees
         for id in ids:
-            if isinstance(tree := self._trees[id], list):
-                found += self.arrays(id)
+            if isinstance(tree := trees[id], list):
+                found += flattened(tree)
             else:
                 found.append(tree)
         return found
@@ -80,7 +82,9 @@ class Aliasing:
             elif each.opcode == "tuple":
                 trees[each.id] = [trees[id] for id in each.operands]
             elif each.opcode == "get-tuple-element":
-                trees[each.id] = subtree(trees[each.operands[0]], (each.attrs["index"],))
+                whole = trees[each.operands[0]]
+                assert isinstance(whole, list)
+                trees[each.id] = whole[each.attrs["index"]]
             elif each.opcode in ALIASES:
                 trees[each.id] = trees[each.operands[0]]
             else:
@@ -127,14 +131,14 @@ class Aliasing:
         def leaf(index: ShapeIndex, array: Shape) -> HloValue:
             return self._handed_through(each, index) or HloValue(each.id, index, array.nbytes)
 
+        if each.opcode == "parameter":
+            return _own_values(each.id, each.shape)
         return tree_of(each.shape, leaf)
 
     def _handed_through(self, each: Instruction, index: ShapeIndex) -> HloValue | None:
         if each.opcode == "while":
             source = self._source(each.attrs["body"], index)
             return self.at(each.operands[0], index) if source == index else None
-        if each.opcode != "conditional":
-            return None
         given = set()
         for name, operand in zip(each.callees, each.operands[1:], strict=True):
             source = self._source(name, index)
@@ -173,12 +177,17 @@ def may_overwrite(
 @per_computation
 def _works_in_place(fused: Computation, position: int, operand: Shape, output: ShapeIndex) -> bool:
     root = fused.root
-    reached = post_order([fused.parameters[position].id], fused.user_ids)
+    reached = {fused.parameters[position].id}
+    later = []  # all that depends on it
+    for each in fused.records.values():
+        if not reached.isdisjoint(each.operands):
+            reached.add(each.id)
+            later.append(each)
     # An output that does not depend on the operand may be written before other threads read that.
     writer = root.operands[output[0]] if root.opcode == "tuple" else root.id
     return writer in reached and all(
-        _keeps_places(fused, fused[id], operand) or (id == root.id and root.opcode == "tuple")
-        for id in reached[:-1]
+        (each is root and root.opcode == "tuple") or _keeps_places(fused, each, operand)
+        for each in later
     )
 
 
@@ -191,6 +200,8 @@ def _keeps_places(computation: Computation, each: Instruction, operand: Shape) -
 
 
 def _same_places(a: Shape, b: Shape) -> bool:
-    return a.dims == b.dims and all(
+    if a.dims != b.dims:
+        return False
+    return a.layout == b.layout or all(
         extent == 1 or x == y for extent, x, y in zip(a.dims, a.strides, b.strides, strict=True)
     )

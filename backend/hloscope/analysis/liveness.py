@@ -39,8 +39,9 @@ class Liveness:
         self._join_donations()
         by_leader: dict[HloValue, Buffer] = {}
         self.buffer_of: dict[HloValue, Buffer] = {}
+        links = self._links
         for value, start in self._starts.items():
-            leader, end = self._leader(value), self._ends[value]
+            leader, end = self._leader(value) if value in links else value, self._ends[value]
             if buffer := by_leader.get(leader):
                 buffer.values.append(value)
                 buffer.size, buffer.end = max(buffer.size, value.size), max(buffer.end, end)
@@ -59,27 +60,25 @@ class Liveness:
 
     def _run(self, computation: Computation) -> Iterator[Computation]:
         """Schedule one region, pausing wherever the regions of a callee come in between."""
-        aliasing = self.aliasing
-        for each in computation.instructions:
-            self.schedule.append(Moment(computation.name, each))
+        aliasing, schedule, starts, ends = self.aliasing, self.schedule, self._starts, self._ends
+        for each in computation.records.values():
+            schedule.append(Moment(computation.name, each))
             if each.opcode in ALIASES:
                 continue
-            for value in aliasing.arrays(each.id):
-                self._starts.setdefault(value, len(self.schedule) - 1)
+            results, now = aliasing.arrays(each.id), len(schedule) - 1
+            for value in results:
+                starts.setdefault(value, now)
             if each.opcode in CONTROL_FLOW:
                 yield from (aliasing.module.computations[name] for name in each.callees)
                 self._join_callees(each)
+                # A loop's operands and results last as long as anything inside it.
+                now = len(schedule) - 1
             for tie in aliasing.ties(each):
                 operand = aliasing.at(each.operands[tie.operand], tie.operand_index)
                 self._join(aliasing.at(each.id, tie.output), operand)
-            # A loop's operands and results last as long as anything inside it.
-            self._use(*each.operands, each.id)
-        self._use(computation.root_id)
-
-    def _use(self, *ids: int) -> None:
-        now, ends = len(self.schedule) - 1, self._ends
-        for value in self.aliasing.arrays_of(ids):
-            ends[value] = now
+            for value in results + aliasing.arrays_of(each.operands):
+                ends[value] = now
+        ends.update(dict.fromkeys(aliasing.arrays(computation.root_id), len(schedule) - 1))
 
     def _join_callees(self, caller: Instruction) -> None:
         aliasing, is_loop = self.aliasing, caller.opcode == "while"

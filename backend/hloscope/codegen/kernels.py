@@ -1,6 +1,5 @@
 """A compiled module's kernels: planned at once, emitted and compiled only on request."""
 
-from bisect import bisect_left
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -133,7 +132,7 @@ def object_files(works: Sequence[Work]) -> list[bytes]:
     return [by_key[work.key] for work in works]
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Kernel:
     """An instruction that runs as a kernel or a library call, and where its arguments lie."""
 
@@ -173,15 +172,15 @@ def kernels_of(compilation: Compilation) -> list[Kernel]:
     kernels, absorbed = [], set[int]()
     for computation, _, caller, _ in regions(module):
         for op in () if caller and caller.id in absorbed else computation.with_opcode(_PLANNED):
-            arrays = [*computation.operands(op), op]
-            shapes = tuple([leaf for each in arrays for _, leaf in each.shape.leaves()])
+            shapes = _leaves([*computation.operand_shapes(op), op.shape])
             if not all(shape.is_array and not shape.dynamic for shape in set(shapes)):
                 continue
             # Most loops are no kernel, and their bodies are too large to hash in vain.
             if op.opcode == "while" and not _plan(module, computation, op, context)[-1]:
                 continue
-            slices = tuple([buffers.slice(x.id, at) for x in arrays for at, _ in x.shape.leaves()])
-            marks = _alias_marks(slices, len(slices) - sum(1 for _ in op.shape.leaves()))
+            given = buffers.slices(op.operands)
+            slices = (*given, *buffers.slices([op.id]))
+            marks = _alias_marks(slices, len(given))
             trips = op.opcode == "while" and trip_count(module, computation, op)
             form = op.opcode, fingerprints.of_attrs(op), trips, shapes, marks
             if form not in works:
@@ -191,8 +190,8 @@ def kernels_of(compilation: Compilation) -> list[Kernel]:
                     for shape, mark in zip(shapes, marks, strict=True)
                 )
                 key = digest(form, context.tiles)
-                given = key, context.hardware, op, subgraph, inputs, shapes, arguments
-                works[form] = planned and Work(*given, *planned)
+                fields = key, context.hardware, op, subgraph, inputs, shapes, arguments
+                works[form] = planned and Work(*fields, *planned)
             if work := works[form]:
                 kernels.append(Kernel(op, computation, slices, work))
                 absorbed.add(op.id)
@@ -203,23 +202,44 @@ def _plan(
     module: Module, computation: Computation, op: Instruction, context: Context
 ) -> tuple[Subgraph, tuple[int, ...], Planned | None]:
     subgraph, inputs = _subgraph(module, computation, op)
-    planned = plan_fused_dots(subgraph, context.hardware) if op.opcode == "fusion" else None
-    return subgraph, inputs, planned or plan_kernel(subgraph, context.hardware, context.tiles)
+    hardware, tiles = context.hardware, context.tiles
+    if op.opcode != "fusion":
+        return subgraph, inputs, plan_kernel(subgraph, hardware, tiles)
+    memo, key = subgraph.accesses.computation.memo, (Planned, hardware, tiles)
+    if key not in memo:  # the variants of a compilation share their fusions' bodies
+        memo[key] = plan_fused_dots(subgraph, hardware) or plan_kernel(subgraph, hardware, tiles)
+    return subgraph, inputs, memo[key]
+
+
+def _leaves(shapes: list[Shape]) -> tuple[Shape, ...]:
+    found: list[Shape] = []
+    for shape in shapes:
+        if shape.is_tuple:
+            found += _leaves(list(shape.elements))
+        else:
+            found.append(shape)
+    return tuple(found)
 
 
 def _alias_marks(slices: Sequence[BufferSlice], inputs: int) -> tuple[tuple[bool, bool], ...]:
     """For each array, whether it overlaps no other, and whether the kernel leaves it unchanged."""
-    is_alone, is_unchanged = [True] * len(slices), [n < inputs for n in range(len(slices))]
-    # A loop has thousands of arrays, so each meets only those that start before its end.
-    order = sorted(range(len(slices)), key=slices.__getitem__)
-    starts = [slices[number][:2] for number in order]
-    for place, one in enumerate(order):
+    marks = [(True, True)] * inputs + [(True, False)] * (len(slices) - inputs)
+    # A loop has thousands of arrays, so each meets only those that reach past its start.
+    reaching: list[int] = []
+    current, end = -1, 0
+    for one in sorted(range(len(slices)), key=slices.__getitem__):
         allocation, offset, size = slices[one]
-        for other in order[place + 1 : bisect_left(starts, (allocation, offset + size))]:
-            is_alone[one] = is_alone[other] = False
-            if max(one, other) >= inputs:
-                is_unchanged[one] = is_unchanged[other] = False
-    return tuple(zip(is_alone, is_unchanged, strict=True))
+        if allocation != current or offset >= end:
+            reaching, current, end = [one], allocation, offset + size
+            continue
+        reaching = [x for x in reaching if slices[x].offset + slices[x].size > offset]
+        for other in reaching:
+            are_read = one < inputs and other < inputs
+            marks[one] = False, are_read and marks[one][1]
+            marks[other] = False, are_read and marks[other][1]
+        reaching.append(one)
+        end = max(end, offset + size)
+    return tuple(marks)
 
 
 def _subgraph(

@@ -6,6 +6,7 @@ whoever asked for it selects it away. So loads need no masks, and a cached one i
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 
 from hloscope.codegen.builder import WIDEST, KernelBuilder, MemRef
 from hloscope.codegen.function import Cell, bytes_of
@@ -16,12 +17,14 @@ from hloscope.indexing.maps import Bound
 from hloscope.planning.patterns import MAX_PICKED_STRIDE
 
 
+@lru_cache(maxsize=1 << 12)
 def run_start(address: Expr) -> Expr | None:
     """The first address of a vector whose lanes are neighbours in memory; else None."""
     varying, start = address.partition(lambda atom: atom.lanes > 1)
     return start if varying.terms and varying is lane(address.lanes) else None
 
 
+@lru_cache(maxsize=1 << 12)
 def _reversal(address: Expr) -> dict[str, Expr] | None:
     """The substitution that reverses a vector's lanes, if it runs backwards through memory."""
     lanes = address.lanes

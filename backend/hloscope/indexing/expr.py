@@ -225,6 +225,7 @@ def variable(name: str, extent: int) -> Expr:
 LANE = "lane"
 
 
+@lru_cache(maxsize=1 << 8)
 def lane(count: int) -> Expr:
     """The position of an element in a vector of `count`."""
     return of_atom(Variable(LANE, count, count))

@@ -199,7 +199,7 @@ class Computation:
 
     def with_opcode(self, opcodes: Collection[str]) -> list[Instruction]:
         """Its instructions that have one of `opcodes`."""
-        if self._known_census and self._known_census.opcodes.isdisjoint(opcodes):
+        if not opcodes or (self._known_census and self._known_census.opcodes.isdisjoint(opcodes)):
             return []
         return [each for each in self._records.values() if each.opcode in opcodes]
 

@@ -49,7 +49,10 @@ class ModuleIndex:
     @cached_property
     def fusions(self) -> dict[str, Instruction]:
         """By the name of a fused computation, the first fusion that calls it."""
-        callers = [each for body in self.module.computations.values() for each in body.callers]
+        bodies = [
+            body for body in self.module.computations.values() if "fusion" in body.possible_opcodes
+        ]
+        callers = [each for body in bodies for each in body.callers]
         return {x.attrs.get("calls", ""): x for x in reversed(callers) if x.opcode == "fusion"}
 
     def _walk(
@@ -59,10 +62,11 @@ class ModuleIndex:
         order: list[Instruction] = []
         callers: dict[str, list[Instruction]] = {}
         bodies = self.module.computations
+        calls = {id: names for body in bodies.values() for id, names in body.calls.items()}
         pending = [iter(listed(self.module.entry))]
         while pending:
             for each in pending[-1]:
-                if each.attrs and (names := each.callees):
+                if names := calls.get(each.id):
                     if fresh := [name for name in names if name not in callers and name in bodies]:
                         callers |= {name: [] for name in fresh}
                         inner = [listed(bodies[name]) for name in dict.fromkeys(fresh)]

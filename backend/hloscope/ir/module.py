@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any
 
 from hloscope.errors import HloError, Source
@@ -16,16 +15,12 @@ from hloscope.ir.printer import print_module
 from hloscope.ir.shapes import Signature
 from hloscope.ir.traversal import post_order
 
-_SUFFIX = re.compile(r"\.(\d{1,18})$", re.MULTILINE)
+_MOST_DIGITS = 18
+_SUFFIX = re.compile(rf"\.(\d{{1,{_MOST_DIGITS}}})$", re.MULTILINE)
 
 
 def _suffixes(names: Iterable[str]) -> Iterator[int]:
     return map(int, _SUFFIX.findall("\n".join(names)))
-
-
-@lru_cache(maxsize=1 << 12)  # of opcodes, and of the names in functions that are inlined often
-def _stem(name: str) -> str:
-    return _SUFFIX.sub("", name)
 
 
 @dataclass(eq=False, repr=False)
@@ -78,7 +73,9 @@ class Module:
         self._last_suffix += 1
         while self._last_suffix in self._retired_suffixes:
             self._last_suffix += 1
-        return f"{_stem(base)}.{self._last_suffix}"
+        stem, dot, suffix = base.rpartition(".")
+        has_suffix = dot and suffix.isdecimal() and len(suffix) <= _MOST_DIGITS
+        return f"{stem if has_suffix else base}.{self._last_suffix}"
 
     def retire_names(self, names: Iterable[str]) -> None:
         """`fresh_name` will pass over their suffixes, as if it had given them out."""

@@ -14,7 +14,10 @@ def tree_of(
 ) -> "Tree[Leaf]":
     if not shape.is_tuple:
         return make(prefix, shape)
-    return [tree_of(part, make, (*prefix, place)) for place, part in enumerate(shape.elements)]
+    return [
+        tree_of(part, make, (*prefix, place)) if part.is_tuple else make((*prefix, place), part)
+        for place, part in enumerate(shape.elements)
+    ]
 
 
 def subtree(tree: "Tree[Leaf]", index: ShapeIndex) -> "Tree[Leaf]":
@@ -40,3 +43,14 @@ def leaves(tree: "Tree[Leaf]", prefix: ShapeIndex = ()) -> Iterator[tuple[ShapeI
                 yield (*prefix, position), part
     else:
         yield prefix, tree
+
+
+def flattened(parts: "list[Tree[Leaf]]") -> list[Leaf]:
+    """The `leaves` of a tuple, without their places."""
+    found: list[Leaf] = []
+    for part in parts:
+        if isinstance(part, list):
+            found += flattened(part)
+        else:
+            found.append(part)
+    return found

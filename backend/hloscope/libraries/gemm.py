@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from hloscope.ir import DType, Instruction, Shape
@@ -36,8 +37,14 @@ class DotAxes(NamedTuple):
 
 def dot_axes(dot: Instruction, side: str, rank: int) -> DotAxes:
     """`side` is "lhs" or "rhs"."""
-    batch = dot.attrs.get(f"{side}_batch_dims", ())
-    contracting = dot.attrs.get(f"{side}_contracting_dims", ())
+    attrs = dot.attrs
+    return _axes(
+        attrs.get(f"{side}_batch_dims", ()), attrs.get(f"{side}_contracting_dims", ()), rank
+    )
+
+
+@lru_cache(maxsize=1 << 10)
+def _axes(batch: tuple[int, ...], contracting: tuple[int, ...], rank: int) -> DotAxes:
     free = tuple(axis for axis in range(rank) if axis not in batch and axis not in contracting)
     return DotAxes(batch, free, contracting)
 
@@ -45,8 +52,14 @@ def dot_axes(dot: Instruction, side: str, rank: int) -> DotAxes:
 def as_gemm(dot: Instruction, lhs_shape: Shape, rhs_shape: Shape) -> Gemm | None:
     """None where the three layouts are not those of matrices."""
     left, right = dot_axes(dot, "lhs", lhs_shape.rank), dot_axes(dot, "rhs", rhs_shape.rank)
-    axes, split = range(dot.shape.rank), len(left.batch) + len(left.free)
-    out = dot.shape
+    return _gemm(left, right, lhs_shape, rhs_shape, dot.shape)
+
+
+@lru_cache(maxsize=1 << 10)
+def _gemm(
+    left: DotAxes, right: DotAxes, lhs_shape: Shape, rhs_shape: Shape, out: Shape
+) -> Gemm | None:
+    axes, split = range(out.rank), len(left.batch) + len(left.free)
     batch = _merge(
         (lhs_shape, left.batch), (rhs_shape, right.batch), (out, axes[: len(left.batch)])
     )

@@ -17,16 +17,16 @@ def run(rewriter: Rewriter, context: Context) -> None:
     aliasing, effects = Aliasing(module), Effects(module)
     for region in aliasing.regions:
         computation = region.computation
-        needs = _Needs(effects, aliasing, computation)
+        needs, given = _Needs(effects, aliasing, computation), computation.instructions
         orders = {
-            "the order as it stood": list(needs.before),
-            "a depth-first order": needs.depth_first(computation.root_id),
+            "the order as it stood": list(range(len(given))),
+            "a depth-first order": needs.depth_first(),
             "a greedy order": needs.greedy(),
         }
         peaks = {name: needs.peak(order) for name, order in orders.items()}
         best, *others = sorted(peaks, key=peaks.__getitem__)
-        if orders[best] != list(needs.before):
-            rewriter.reorder(computation, computation.get_all(orders[best]))
+        if orders[best] != orders["the order as it stood"]:
+            rewriter.reorder(computation, [given[place] for place in orders[best]])
         rivals = " and ".join(f"{peaks[name]:,} with {name}" for name in others)
         why = (
             f"{computation.name} takes {best}: {peaks[best]:,} bytes at its peak, against {rivals}"
@@ -37,108 +37,102 @@ def run(rewriter: Rewriter, context: Context) -> None:
 
 
 class _Needs:
-    """By id: what each instruction waits for, the temporaries it reads and those it writes.
+    """By place: what each instruction waits for, the temporaries it reads and those it writes.
 
     Temporaries are numbered in the order of their writers.
     """
 
     def __init__(self, effects: Effects, aliasing: Aliasing, computation: Computation) -> None:
-        self.before: dict[int, Sequence[int]] = {}
-        self.reads: dict[int, Sequence[int]] = {}
-        self.writes: dict[int, range] = {}
+        places = {id: place for place, id in enumerate(computation.records)}
+        self.root = places[computation.root_id]
+        self.before = [[places[x] for x in computation.dependencies(id)] for id in places]
+        self.reads: list[Sequence[int]] = [()] * len(places)
+        self.writes: list[Sequence[int]] = [()] * len(places)
+        self.written = [0] * len(places)  # bytes
         self.readers: list[list[int]] = []
         numbers: dict[HloValue, int] = {}
-        last_effect: tuple[int, ...] = ()
-        for each in computation.instructions:
-            id = each.id
-            self.before[id] = computation.dependencies(id)
+        last_effect: list[int] = []
+        for place, each in enumerate(computation.records.values()):
             if each.opcode in NO_WORK:
-                self.reads[id], self.writes[id] = (), range(0)
                 continue
             if effects.of(each):  # side effects keep their order
-                self.before[id], last_effect = (*self.before[id], *last_effect), (id,)
+                self.before[place] += last_effect
+                last_effect = [place]
             read = aliasing.arrays_of(each.operands)
-            self.reads[id] = [*{numbers[value]: None for value in read if value in numbers}]
-            for number in self.reads[id]:
-                self.readers[number].append(id)
+            self.reads[place] = [*{numbers[value]: None for value in read if value in numbers}]
+            for number in self.reads[place]:
+                self.readers[number].append(place)
             first = len(numbers)
-            for value in aliasing.arrays(id):
-                if value.instruction == id:
+            for value in aliasing.arrays(each.id):
+                if value.instruction == each.id:
                     numbers[value] = len(numbers)
                     self.readers.append([])
-            self.writes[id] = range(first, len(numbers))
+                    self.written[place] += value.size
+            self.writes[place] = range(first, len(numbers))
         kept = set(aliasing.arrays(computation.root_id))
-        self.sizes = [value.size for value in numbers]
         self.freed = [0 if value in kept else value.size for value in numbers]  # at its last use
 
     def peak(self, order: list[int]) -> int:
-        unread = list(map(len, self.readers))
+        unread, freed, reads = list(map(len, self.readers)), self.freed, self.reads
         live = peak = 0
-        for id in order:
-            if not (self.writes[id] or self.reads[id]):
-                continue
-            unused = 0
-            for number in self.writes[id]:
-                live += self.sizes[number]
-                if not unread[number]:
-                    unused += self.freed[number]
-            peak = max(peak, live)
-            live -= unused
-            for number in self.reads[id]:
+        for place in order:
+            if written := self.written[place]:
+                live += written
+                if live > peak:
+                    peak = live
+                for number in self.writes[place]:
+                    if not unread[number]:
+                        live -= freed[number]
+            for number in reads[place]:
                 unread[number] -= 1
                 if not unread[number]:
-                    live -= self.freed[number]
+                    live -= freed[number]
         return peak
 
-    def depth_first(self, root: int) -> list[int]:
+    def depth_first(self) -> list[int]:
         """Deepest operands first, so that the results of shallow ones do not wait for them."""
-        depth: dict[int, int] = {}
-        deepest_first: dict[int, Sequence[int]] = {}
-        for id, before in self.before.items():
+        depth: list[int] = []
+        deepest_first = []
+        for before in self.before:
             if len(before) > 1:
                 before = sorted(before, key=depth.__getitem__, reverse=True)
-            deepest_first[id], depth[id] = before, depth[before[0]] + 1 if before else 1
-        return post_order([root, *self.before], deepest_first.__getitem__)
+            deepest_first.append(before)
+            depth.append(depth[before[0]] + 1 if before else 1)
+        return post_order([self.root, *range(len(depth))], deepest_first.__getitem__)
 
     def greedy(self) -> list[int]:
         """Keeps the given order, but runs early whatever frees as much as it allocates."""
-        place = {id: number for number, id in enumerate(self.before)}
-        waiting = {id: len(before) for id, before in self.before.items()}
-        after: dict[int, list[int]] = {id: [] for id in self.before}
-        for id, before in self.before.items():
+        count, freed = len(self.before), self.freed
+        waiting = list(map(len, self.before))
+        after: list[list[int]] = [[] for _ in range(count)]
+        for place, before in enumerate(self.before):
             for other in before:
-                after[other].append(id)
-        unread = list(map(set, self.readers))
-        growth = {id: sum(self.sizes[at.start : at.stop]) for id, at in self.writes.items()}
-        ready: list[tuple[bool, int, int]] = []
-
-        def offer(id: int) -> None:
-            heapq.heappush(ready, (growth[id] > 0, place[id], id))
-
-        def credit_last_reader(number: int) -> None:
-            (last,) = unread[number]
-            growth[last] -= self.freed[number]
-            if not waiting[last]:
-                offer(last)
-
-        for number, readers in enumerate(unread):
+                after[other].append(place)
+        # Once one reader is left, the sum of the places of those that are left is its place.
+        unread, left = list(map(len, self.readers)), list(map(sum, self.readers))
+        growth = self.written.copy()
+        for number, readers in enumerate(self.readers):
             if len(readers) == 1:
-                credit_last_reader(number)
-        for id, count in waiting.items():
-            if not count:
-                offer(id)
+                growth[readers[0]] -= freed[number]
+
+        def rank(place: int) -> int:
+            return place + count if growth[place] > 0 else place
+
+        ready = sorted(rank(place) for place in range(count) if not waiting[place])
         order: dict[int, None] = {}
         while ready:
-            id = heapq.heappop(ready)[-1]
-            if id in order:
+            if (place := heapq.heappop(ready) % count) in order:
                 continue
-            order[id] = None
-            for number in self.reads[id]:
-                unread[number].remove(id)
-                if len(unread[number]) == 1:
-                    credit_last_reader(number)
-            for other in after[id]:
+            order[place] = None
+            for number in self.reads[place]:
+                unread[number] -= 1
+                left[number] -= place
+                if unread[number] == 1:
+                    growth[last := left[number]] -= freed[number]
+                    if not waiting[last]:
+                        heapq.heappush(ready, rank(last))
+            for other in after[place]:
                 waiting[other] -= 1
                 if not waiting[other]:
-                    offer(other)
+                    heapq.heappush(ready, rank(other))
         return list(order)

@@ -46,7 +46,7 @@ class Mention(NamedTuple):
     verb: str
 
 
-@dataclass(frozen=True)
+@dataclass  # a frozen one would take several times as long to make
 class KernelRow:
     id: int
     name: str

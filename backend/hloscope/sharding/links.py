@@ -1,6 +1,7 @@
 """How long a collective must take on the links between the devices."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from hloscope.cards import CARDS
@@ -25,6 +26,7 @@ def card_of(hardware: str) -> str | None:
     return None if _WITHOUT_SWITCH.search(hardware) else next(named, None)
 
 
+@lru_cache(maxsize=16)
 def link_of(hardware: str) -> Link | None:
     if not (name := card_of(hardware)):
         return None

@@ -98,7 +98,7 @@ class LocalFlow:
 
     def history(self, transfer: Transfer) -> list[Instruction]:
         """What has moved its operand, latest first, and then the op or argument that made it."""
-        return [each for _, each, _ in self.origins(transfer)]
+        return [self._hlo.records[id] for id, _ in islice(self._behind(transfer.operand), _REACH)]
 
     def origins(self, transfer: Transfer) -> Iterator[tuple[Position, Instruction, Shape]]:
         """Its history, with where the array lies in each instruction, and its shape there."""

@@ -36,7 +36,7 @@ from hloscope.planning.attention import ScoreDot, Sweep, WeightedSum
 from hloscope.planning.contraction import BATCH, COLUMN, DEPTH, ROW, Factor
 from hloscope.planning.cpu_attention import CpuAttentionPlan
 from hloscope.planning.masks import Mask
-from hloscope.planning.plans import ceil_div, round_up
+from hloscope.planning.plans import ceil_div, power_of_two_above, round_up
 from hloscope.planning.subgraph import Element
 
 
@@ -143,7 +143,8 @@ class _Block:
         return matrix
 
     def _fill(self, matrix: Scratch, factor: Factor, spans: tuple[LoopRange, LoopRange]) -> None:
-        dtype, lanes = self.plan.dtype, self.plan.tile.lanes
+        # A vector longer than a shallow operand's depth would need a guard for each load.
+        dtype, lanes = self.plan.dtype, min(self.plan.tile.lanes, power_of_two_above(spans[0].size))
         largest = Magnitude(self.k, dtype, factor.width if factor.along == spans[1].name else lanes)
         pack(self.fused, factor, self.given, spans, matrix, dtype, lanes, largest.add)
         self.magnitudes[factor.element] = largest.bits().bitcast(self.type)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import ml_dtypes
@@ -69,6 +70,7 @@ def _precision(computation: Computation, op: Instruction) -> int:
     return min(_significant_bits(op.shape.dtype), max(map(_significant_bits, kept)))
 
 
+@cache
 def _significant_bits(dtype: DType) -> int:
     return int(ml_dtypes.finfo(dtype.numpy).nmant) + 1 if dtype.is_float else 0
 

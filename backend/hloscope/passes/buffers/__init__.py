@@ -1,6 +1,6 @@
 """Buffer assignment: an allocation and an offset for every array."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -102,6 +102,11 @@ class BufferAssignment:
         """Where an array lies, for any instruction outside fusions and reducers."""
         return self._slices[self.buffer(instruction_id, shape_index)]
 
+    def slices(self, ids: Iterable[int]) -> list[BufferSlice]:
+        """Of all arrays of each instruction in turn."""
+        slices, buffer_of = self._slices, self._liveness.buffer_of
+        return [slices[buffer_of[value]] for value in self._liveness.aliasing.arrays_of(ids)]
+
     def buffer(self, instruction_id: int, shape_index: ShapeIndex = ()) -> Buffer:
         return self._liveness.buffer_of[self._liveness.aliasing.at(instruction_id, shape_index)]
 
@@ -136,9 +141,10 @@ class BufferAssignment:
             place = self._slices[buffer]
             kind = self.allocations[place.allocation].kind
             start = buffer.start if kind in ("temp", "result") else 0
-            ids = tuple({value.instruction: None for value in buffer.values})
+            first, *later = buffer.values
+            ids = tuple({x.instruction: None for x in buffer.values}) if later else first[:1]
             end = buffer.end if kind == "temp" else last
-            ranges.append(LiveRange(kind, start, end, place, ids, buffer.values[0].shape_index))
+            ranges.append(LiveRange(kind, start, end, place, ids, first.shape_index))
         return ranges
 
     @cached_property

@@ -43,10 +43,11 @@ def _largest_first(buffers: Sequence[Buffer], sizes: list[int]) -> list[int]:
 
 
 def _in_time_order(buffers: Sequence[Buffer], sizes: list[int]) -> list[int]:
-    events = [(buffer.start, False, number) for number, buffer in enumerate(buffers)]
-    events += [(buffer.end, True, number) for number, buffer in enumerate(buffers)]
-    heap, offsets = _Heap(), [0] * len(buffers)
-    for _, is_end, number in sorted(events):
+    # An event is a buffer's start or, from `count` on, its end.
+    count, moments = len(buffers), [each.start for each in buffers] + [each.end for each in buffers]
+    heap, offsets = _Heap(), [0] * count
+    for event in sorted(range(2 * count), key=moments.__getitem__):
+        is_end, number = divmod(event, count)
         if not sizes[number]:
             continue
         if is_end:

@@ -25,6 +25,8 @@ class _Visit(NamedTuple):
 
 def refuse_cycles(computation: Computation, wishes: Sequence[Wish]) -> None:
     """Refuse the cheapest wish on each cycle, until those that are left can all be granted."""
+    if _follow_the_order(computation, wishes):
+        return
     by_writer: dict[int, list[Wish]] = {}
     for each in wishes:
         by_writer.setdefault(each.writer, []).append(each)
@@ -55,3 +57,12 @@ def refuse_cycles(computation: Computation, wishes: Sequence[Wish]) -> None:
             elif other not in done:
                 depth_of[other] = len(path)
                 path.append(_Visit(other, wish, waits_for(other)))
+
+
+def _follow_the_order(computation: Computation, wishes: Sequence[Wish]) -> bool:
+    """Whether every reader stands before its writer already, so that there is no cycle."""
+    edges = [(id, each.writer) for each in wishes if each.blocker is None for id in each.readers]
+    if not edges:
+        return True
+    place = {each.id: number for number, each in enumerate(computation.post_order())}
+    return all(place[reader] < place[writer] for reader, writer in edges)

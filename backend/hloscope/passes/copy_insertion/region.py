@@ -237,18 +237,18 @@ class RegionCopies:
         owner: dict[HloValue, ShapeIndex] = {value: index for index, value in self.homes.items()}
         reasons: dict[ShapeIndex, Reason] = {}
         for index, value in self.results:
-            origin, name = origins.get(value, value), self._name(value)
-            needs = f"{self._result_name(index)} needs memory of its own, but {name}"
-            if self._is_read_only(origin):
+            is_read_only = self._is_read_only(origin := origins.get(value, value))
+            if not is_read_only and owner.setdefault(origin, index) == index:
+                continue
+            needs = f"{self._result_name(index)} needs memory of its own, but {self._name(value)}"
+            if is_read_only:
                 why = f"{needs} is {self._read_only_kind(origin)[0]}"
                 reasons[index] = Reason("result_is_read_only", why, "Do not return it unchanged.")
-            elif (other := owner.setdefault(origin, index)) == index:
-                continue
             elif origin in self.writable:
-                why = f"{needs} lies where {self._result_name(other)} goes"
+                why = f"{needs} lies where {self._result_name(owner[origin])} goes"
                 reasons[index] = Reason("result_moves", why, "Keep each array in its own position.")
             else:
-                why = f"{needs} is already {self._result_name(other)}"
+                why = f"{needs} is already {self._result_name(owner[origin])}"
                 reasons[index] = Reason("duplicate_result", why, "Return it only once.")
         if reasons:
             self._copy(None, 0, reasons)
@@ -333,7 +333,7 @@ class RegionCopies:
                 branch = writer.callees[position - 1]
                 home = self.aliasing.at(self.aliasing.parameter(branch), index)
                 self.all_homes.setdefault(branch, {})[output] = home
-        known = set(computation.dependencies(writer.id))
+        known = set(computation.dependencies(writer.id)) if wish.readers else ()
         readers = [computation[id] for id in wish.readers if id not in known]
         for reader in readers:
             self.rewriter.add_control_edge(computation, reader, writer)

@@ -27,5 +27,5 @@ def expand(rewriter: Rewriter, context: Context) -> None:
     EXPANSIONS.apply(rewriter, module.reachable(), context.hardware)
     editing.remove_unreachable(rewriter)
     # Scans, and reducers that run in a loop, leave calls behind.
-    if any(each.opcode == "call" for body in module.reachable() for each in body.callers):
+    if any(body.with_opcode({"call"}) for body in module.reachable()):
         inline.run(rewriter, context)

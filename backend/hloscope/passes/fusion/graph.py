@@ -7,7 +7,7 @@ from itertools import chain
 from math import inf
 
 from hloscope.ir import Computation, Instruction, Module
-from hloscope.ops.traits import FUSIBLE, IN_PLACE
+from hloscope.ops.traits import ELEMENTWISE, FUSIBLE, IN_PLACE
 from hloscope.passes.context import Context
 from hloscope.passes.fusion.group import Group
 from hloscope.passes.fusion.history import Event, Pair
@@ -28,6 +28,8 @@ def is_fusible(computation: Computation, op: Instruction) -> bool:
     """Whether the fused emitter has a generator for it."""
     if op.opcode == "constant":
         return op.shape.is_array and op.shape.size == 1 and op.attrs["value"].arrays is not None
+    if op.opcode in ELEMENTWISE and op.shape.is_array and not computation.may_be_dynamic:
+        return True
     if op.opcode not in FUSIBLE or op.opcode == "get-tuple-element":
         return False
     for shape in op.shape.elements or (op.shape,):
@@ -52,7 +54,7 @@ class FusionGraph:
         self.updates = {op.id for op in computation.with_opcode(IN_PLACE)}
         self.stays_in_place = updates_of_state(computation, order) if self.updates else set()
         self.memory_of = overwritten_memory(module, computation, order) if self.updates else {}
-        self._critical_path = CriticalPath(order)
+        self._critical_path = CriticalPath([], {})
         self.forbidden: dict[Pair, frozenset[int]] = {}
 
         self.families: dict[int, Group] = {}
@@ -110,6 +112,10 @@ class FusionGraph:
         family = len(self.position)
         self.position[family] = self._seed_positions.get(root) or (self.rank[root],)
         return family
+
+    def find_critical_path(self) -> None:
+        """Once all instructions are in groups."""
+        self._critical_path = CriticalPath(self.groups(), self.group_of)
 
     def add(self, group: Group) -> None:
         self.families[group.family] = group
@@ -198,8 +204,8 @@ class FusionGraph:
                 if after not in found and position[after.family] < end:
                     found[after] = None
                     stack.append(after)
-            if len(found) > limit:
-                return None
+                    if len(found) > limit:
+                        return None
         return list(found)[1:]
 
     def surely_between(self, early: Group, late: Group) -> Group | None:

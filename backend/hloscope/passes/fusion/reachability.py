@@ -1,41 +1,45 @@
-"""Proves in constant time that one instruction depends on another, in most cases where it does."""
+"""Proves in constant time that one group depends on another, in most cases where it does."""
 
 import math
+from collections.abc import Mapping
 
-from hloscope.ir import Instruction
+from hloscope.passes.fusion.group import Group
 
 
 class CriticalPath:
-    """Where each instruction meets the longest path through its computation.
+    """Where the outputs of each group meet the longest path through the computation.
 
     `a` reaches `b` if `joins[a] <= leaves[b]`. In a model that path follows the residual stream,
     forward and back, so this settles the far pairs for which a search would be long.
     """
 
-    def __init__(self, order: list[Instruction]) -> None:
+    def __init__(self, order: list[Group], group_of: Mapping[int, Group]) -> None:
         depth = _highest_before(order, {}, step=1)
-        operands = {op.id: op.operands for op in order}
-        path, candidates = {}, tuple(depth)
+        path, candidates = {}, list(depth)
         while candidates:
-            id = max(candidates, key=depth.__getitem__)
-            path[id], candidates = depth[id], operands[id]
+            group = group_of[max(candidates, key=depth.__getitem__)]
+            path.update({id: depth[id] for id in group.outputs})
+            candidates = list(group.inputs)
 
         self.leaves = _highest_before(order, path, step=0)  # the last place that it depends on
         joins = self.joins = dict.fromkeys(depth, math.inf) | path  # the first that depends on it
-        for id, before in reversed(operands.items()):
-            own = joins[id]
-            for each in before:
-                if own < joins[each]:
-                    joins[each] = own
+        for group in reversed(order):
+            own = joins[group.outputs[0]]
+            for id in group.outputs[1:]:
+                own = min(own, joins[id])
+            for id in group.inputs:
+                if own < joins[id]:
+                    joins[id] = own
 
 
-def _highest_before(order: list[Instruction], given: dict[int, int], step: int) -> dict[int, int]:
-    """For each instruction that is not `given`, its operands' highest number plus `step`."""
+def _highest_before(order: list[Group], given: dict[int, int], step: int) -> dict[int, int]:
+    """For each output that is not `given`, the highest number of its group's inputs plus `step`."""
     numbers = given.copy()
-    for op in order:
+    for group in order:
         highest = 0
-        for id in op.operands:
+        for id in group.inputs:
             if numbers[id] > highest:
                 highest = numbers[id]
-        numbers.setdefault(op.id, highest + step)
+        for id in group.outputs:
+            numbers.setdefault(id, highest + step)
     return numbers

@@ -120,4 +120,5 @@ def seed(graph: FusionGraph, ops: list[Instruction]) -> list[Group]:
                 each.take(graph, op, sizes)
     kernels = list(seeds)[::-1]
     graph.history.append(Seeded(kernels))
+    graph.find_critical_path()
     return kernels

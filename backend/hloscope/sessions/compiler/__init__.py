@@ -161,13 +161,13 @@ class CompilerSession(Session):
 
     @memoized
     def kernels(self) -> list[KernelRow]:
-        final = self.final
+        final, plans = self.final, self.plans()
         calls = executions(final.module)
         forms: list[Form] = ["hlo", "llvm", "optimized"]
         if self.context.hardware.is_gpu:
             forms.append("ptx")
         rows = []
-        for id, kernel in self.plans().items():
+        for id, kernel in plans.items():
             instruction, plan, cost = kernel.instruction, kernel.plan, kernel.cost
             body = final.body(instruction)
             rows.append(
@@ -191,8 +191,8 @@ class CompilerSession(Session):
                     self.provenance,
                 )
             )
-        for each in launches(final, self.plans()):
-            if each.id not in self.plans():
+        for each in launches(final, plans):
+            if each.id not in plans:
                 rows.append(self._unplanned(each, calls.get(final.home(each.id).name)))
         return [*map(self._run.applied_to, rows)] if self._run else rows
 
@@ -207,10 +207,12 @@ class CompilerSession(Session):
         """What hloscope has no code for. Its time is unknown, unless it states its own cost."""
         row = unplanned_row(self.final, launch, calls, self.provenance)
         if row.operations is None or row.moved_per_call is None:
-            return replace(row, plan=f"{row.plan}, for which hloscope has no code or time")
-        hardware = self.context.hardware
-        working = working_seconds(row.moved_per_call, row.operations, hardware)
-        return replace(row, seconds=hardware.launch_seconds + working)
+            row.plan += ", for which hloscope has no code or time"
+        else:
+            hardware = self.context.hardware
+            working = working_seconds(row.moved_per_call, row.operations, hardware)
+            row.seconds = hardware.launch_seconds + working
+        return row
 
     @memoized
     def plans(self) -> dict[int, Kernel]:
@@ -364,4 +366,4 @@ def _index_of(module: Module) -> ModuleIndex:
 
 @per_computation
 def _contents(body: Computation) -> str:
-    return labels.contents(body.instructions)
+    return labels.contents(body.records.values())
