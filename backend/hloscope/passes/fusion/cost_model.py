@@ -111,7 +111,6 @@ class CostModel:
 
     def forget(self, group: Group) -> None:
         self._recomputing.pop(group, None)
-        group.places = None
 
     def _union(
         self,
@@ -123,11 +122,7 @@ class CostModel:
     ) -> Group | Refusal:
         # Any small kernels can fuse horizontally. That comes last, as it could block better merges.
         horizontal = any_sizes or (self.horizontal and all(map(self.is_small, (first, second))))
-        members, inputs = second.members | first.members, second.inputs | first.inputs
-        for id in inputs.keys() & members.keys():
-            del inputs[id]
-        merged = Group(members, inputs, outputs, family)
-        self.graph.plans.number_union(merged, first, second)
+        merged = self.graph.plans.union(first, second, outputs, family)
         return self._refusal(merged, horizontal) or merged
 
     def is_small(self, group: Group) -> bool:
@@ -181,7 +176,7 @@ class CostModel:
     def saving(self, outcome: Outcome) -> float:
         return self.seconds(outcome.old) - self.seconds(outcome.new)
 
-    def forbidden_pair(self, members: Mapping[int, None]) -> Pair | None:
+    def forbidden_pair(self, members: Mapping[int, int]) -> Pair | None:
         for pair, ids in self.graph.forbidden.items():
             if members.keys() >= ids:
                 return pair

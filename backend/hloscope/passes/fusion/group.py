@@ -12,14 +12,16 @@ class Group:
     Once seeded, a group never changes: a merge makes a new one. So graphs can share groups.
     """
 
-    members: dict[int, None]
-    inputs: dict[int, None]
+    # Each id has a place in the group, below `places`. Groups of one `form` have the same places.
+    members: dict[int, int]
+    inputs: dict[int, int]
+    places: int
     outputs: tuple[int, ...]
     family: int  # stays the same as the group grows, and no other group in the graph has it
     is_kernel: bool = True  # or else one instruction that stays as it is
     has_control_edges: bool = False
     can_merge: bool = True  # a kernel without control edges
     # Filled in by the `PlanCache`.
+    form: int | None = None
     structure: int | None = None
     planned: Planned | None = None
-    places: dict[int, int] | None = None  # of its members and inputs, while it may be merged

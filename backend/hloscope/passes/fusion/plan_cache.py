@@ -22,12 +22,12 @@ class _Tables:
 
     def __init__(self) -> None:
         self._numbers: dict[Hashable, int] = {}
-        self._fresh = count(1)
-        self.unions: dict[Hashable, int] = {}
+        self.fresh = count(1).__next__
+        self.unions: dict[Hashable, tuple[int, int]] = {}  # the form and the structure
         self.plans: dict[tuple[int, bool], Planned | str] = {}
 
     def number(self, value: Hashable) -> int:
-        return self._numbers.setdefault(value, next(self._fresh))
+        return self._numbers.setdefault(value, self.fresh())
 
 
 _in_use: WeakValueDictionary[Hashable, _Tables] = WeakValueDictionary()
@@ -62,23 +62,40 @@ class PlanCache:
             self._tables.plans[key] = found
         return found
 
-    def number_union(self, union: Group, first: Group, second: Group) -> None:
-        ones, others = first.places or _places(first), second.places or _places(second)
-        few, many = (ones, others) if len(ones) < len(others) else (others, ones)
-        key = (
-            first.structure or self.structure(first),
-            second.structure or self.structure(second),
-            *[(ones[id], others[id]) for id in few if id in many],
-            *[ones[id] if id in ones else ~others[id] for id in union.outputs],
-        )
-        union.structure = self._tables.unions.get(key)
-        if union.structure is None:
-            self._tables.unions[key] = self.structure(union)
+    def union(self, one: Group, other: Group, outputs: tuple[int, ...], family: int) -> Group:
+        """The work is in proportion to the smaller group. The larger one keeps its places."""
+        large, small = (one, other) if len(one.members) > len(other.members) else (other, one)
+        members, inputs, first_new = large.members.copy(), large.inputs.copy(), large.places
+        key: list[Hashable] = [large.form or self._form(large), small.form or self._form(small)]
+        for id, place in small.members.items():
+            if id in inputs:
+                members[id] = inputs.pop(id)
+            if id in members:
+                key += place, members[id]
+            else:
+                members[id] = first_new + place
+        for id, place in small.inputs.items():
+            if (shared := members.get(id, inputs.get(id))) is None:
+                inputs[id] = first_new + place
+            else:
+                key += place, shared
+        for id in outputs:
+            key.append(~members[id])
+        union = Group(members, inputs, first_new + small.places, outputs, family)
+        if (numbers := self._tables.unions.get(known := tuple(key))) is None:
+            numbers = self._tables.unions[known] = self._tables.fresh(), self.structure(union)
+        union.form, union.structure = numbers
+        return union
+
+    def _form(self, seed: Group) -> int:
+        """Its places follow from its structure."""
+        seed.form = self.structure(seed)
+        return seed.form
 
     def structure(self, group: Group) -> int:
         if group.structure is None:
             records, kinds = self._accesses.computation.records, self._kinds
-            place = group.places or _places(group)
+            place = {id: number for number, id in enumerate([*group.members, *group.inputs])}
             parts: list[Hashable] = [records[id].shape for id in group.inputs]
             for id in group.members:
                 op = records[id]
@@ -99,11 +116,6 @@ class PlanCache:
                 number = self._known_kinds[key] = self._tables.number(_kind(self._accesses, op))
         self._kinds[op.id] = number
         return number
-
-
-def _places(group: Group) -> dict[int, int]:
-    places = group.places = {id: n for n, id in enumerate([*group.members, *group.inputs])}
-    return places
 
 
 def _kind(accesses: Accesses, op: Instruction) -> Hashable:

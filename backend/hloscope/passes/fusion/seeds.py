@@ -53,7 +53,8 @@ class _Seed:
         """`sizes` has each operand, and whether it is as large as `op`."""
         group, paths, opcode = self.group, self.paths, op.opcode
         path = paths[op.id]
-        group.members[op.id] = None
+        inputs = group.inputs
+        group.members[op.id] = inputs.pop(op.id, 0)
         for id, same_size in sizes:
             if same_size and opcode in _KEEPS_INDEX:
                 onward = path
@@ -63,7 +64,9 @@ class _Seed:
                 onward = None
             if paths.setdefault(id, onward) != onward:
                 paths[id] = None
-            group.inputs[id] = None
+            if id not in inputs:
+                inputs[id] = group.places
+                group.places += 1
             graph.readers[id][group] = None
 
 
@@ -102,7 +105,7 @@ def seed(graph: FusionGraph, ops: list[Instruction]) -> list[Group]:
         if joins and fusible and not ordered and (graph.fuses or opcode == "constant"):
             for reader in list(readers):
                 if (each := seeds.get(reader)) and each.accepts(graph, op):
-                    del reader.inputs[id], readers[reader]
+                    del readers[reader]
                     each.take(graph, op, sizes)
                     graph.recomputed.add(id)
         if needed or readers or ordered:
@@ -110,10 +113,11 @@ def seed(graph: FusionGraph, ops: list[Instruction]) -> list[Group]:
             if results:
                 outputs = tuple(x.id for x in sorted(results, key=lambda x: x.attrs["index"]))
             is_kernel = fusible and opcode not in NO_WORK
-            inputs = {} if is_kernel else dict.fromkeys(op.operands)
-            members, family = dict.fromkeys(outputs), graph.new_family(id)
-            can_merge = is_kernel and not ordered
-            group = Group(members, inputs, outputs, family, is_kernel, ordered, can_merge)
+            inputs = {} if is_kernel else dict.fromkeys(op.operands, 0)
+            members = {each: place for place, each in enumerate(outputs, 1)}
+            family, can_merge = graph.new_family(id), is_kernel and not ordered
+            places = len(outputs) + 1  # the first is for `op`
+            group = Group(members, inputs, places, outputs, family, is_kernel, ordered, can_merge)
             graph.add(group)
             if is_kernel:
                 each = seeds[group] = _Seed(computation, group, op)
