@@ -171,24 +171,34 @@ def may_overwrite(
         return False
     if user.opcode != "fusion":
         return user.opcode != "copy" and _keeps_places(computation, user, operand)
-    return _works_in_place(module.computations[user.attrs["calls"]], position, operand, output)
+    fused = module.computations[user.attrs["calls"]]
+    number = output[0] if fused.root.opcode == "tuple" else 0
+    # An output that does not depend on the operand may be written before other threads read that.
+    return bool(_read_in_place(fused, operand)[number] >> position & 1)
 
 
 @per_computation
-def _works_in_place(fused: Computation, position: int, operand: Shape, output: ShapeIndex) -> bool:
-    root = fused.root
-    reached = {fused.parameters[position].id}
-    later = []  # all that depends on it
-    for each in fused.records.values():
-        if not reached.isdisjoint(each.operands):
-            reached.add(each.id)
-            later.append(each)
-    # An output that does not depend on the operand may be written before other threads read that.
-    writer = root.operands[output[0]] if root.opcode == "tuple" else root.id
-    return writer in reached and all(
-        (each is root and root.opcode == "tuple") or _keeps_places(fused, each, operand)
-        for each in later
-    )
+def _read_in_place(fused: Computation, operand: Shape) -> list[int]:
+    """For each result, a bit mask of the parameters that it depends on.
+
+    Left out are those that lead to any op but an elementwise one over arrays like `operand`.
+    """
+    masks: dict[int, int] = {}
+    moved = 0
+    for each in fused.post_order():
+        mask = 1 << each.attrs["number"] if each.opcode == "parameter" else 0
+        for id in each.operands:
+            mask |= masks[id]
+        masks[each.id] = mask
+        is_result = each.id == fused.root_id and each.opcode == "tuple"
+        if (
+            each.operands
+            and mask & ~moved
+            and not is_result
+            and not _keeps_places(fused, each, operand)
+        ):
+            moved |= mask
+    return [masks[each.id] & ~moved for each in fused.results]
 
 
 def _keeps_places(computation: Computation, each: Instruction, operand: Shape) -> bool:

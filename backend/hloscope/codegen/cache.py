@@ -38,11 +38,10 @@ def compile_all(texts: Iterable[str], machine: Machine) -> list[bytes]:
     try:
         with _switching_often():
             for text in texts:
-                # The last is left to this thread, and so are all while Python shuts down.
-                if given and given[-1] not in jobs:
-                    with suppress(RuntimeError):
-                        jobs[given[-1]] = threads.submit(_compile, given[-1], machine)
                 given.append(text)
+                if text not in jobs:
+                    with suppress(RuntimeError):  # while Python shuts down, this thread does all
+                        jobs[text] = threads.submit(_compile, text, machine)
         done = {
             text: _compile(text, machine)
             for text in sorted(dict.fromkeys(given), key=len, reverse=True)

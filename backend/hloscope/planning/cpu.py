@@ -47,6 +47,7 @@ class CpuHeuristics(Heuristics):
     sort_width = 1 << SORT_LEVELS
     pointwise_width = 32  # several registers, since each iteration must wait for the one before
     loop_threads = 1
+    max_joined_buffers = 32  # larger kernels run no faster, and are more code to compile
 
     def __init__(self, hardware: Hardware) -> None:
         super().__init__(hardware)

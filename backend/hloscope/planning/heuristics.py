@@ -35,6 +35,7 @@ class Heuristics(ABC):
     pointwise_width: ClassVar[int]  # of a while loop that runs in registers
     loop_threads: ClassVar[int]
     max_fused_dot: ClassVar[int] = 0  # multiplications, up to which a kernel beats the library
+    max_joined_buffers: ClassVar[float] = math.inf  # of small kernels that share a launch
     gemm_alignment: ClassVar[int] = 1  # bytes that the library wants a leading dimension to have
     gemm_half_types: ClassVar[tuple[DType, ...]] = ()  # that the library accumulates in f32
 

@@ -66,17 +66,17 @@ class Communicator:
 
     def thunk(self, home: Computation, op: Instruction) -> Thunk | None:
         row = OPS[op.opcode]
-        operands, results = self._arrays(home.operands(op)), self._arrays([op])
         if op.id in self._exchanges:
+            operands, results = self._arrays(home.operands(op)), self._arrays([op])
             return ExchangeThunk(self, self._exchanges[op.id], operands, results)
         if issubclass(row, DeviceId):
-            return DeviceIdThunk(self, row, results[0])
+            return DeviceIdThunk(self, row, self._arrays([op])[0])
         if issubclass(row, PointToPoint):
             first, linked = (
                 self._arrays(home.operands(op)[:1]),
                 peers(self._module, op, self.devices),
             )
-            return PointToPointThunk(op, linked, first, results)
+            return PointToPointThunk(op, linked, first, self._arrays([op]))
         return None
 
     def _arrays(self, instructions: Sequence[Instruction]) -> list[_Array]:

@@ -8,6 +8,7 @@ from hloscope.passes.fusion.graph import FusionGraph
 from hloscope.passes.fusion.group import Group
 from hloscope.passes.fusion.history import Merge, Merged, Pair
 from hloscope.planning.loop import is_short
+from hloscope.planning.planner import heuristics_for
 from hloscope.planning.plans import ReducePlan
 
 _NEAR = 32  # kernels between two reductions that share a launch: their arrays live that much longer
@@ -44,6 +45,7 @@ def join_small_kernels(graph: FusionGraph, settled: Container[Group]) -> None:
     costs, hardware = CostModel(graph, horizontal=True), graph.context.hardware
     recent = defaultdict[Hashable, deque[Group]](lambda: deque(maxlen=_RECENT))
     last: dict[Hashable, int] = {}
+    most = heuristics_for(hardware).max_joined_buffers
 
     def kind_of(group: Group) -> Hashable:
         """Loops go with any loops, and reductions with those of the same extents."""
@@ -61,6 +63,8 @@ def join_small_kernels(graph: FusionGraph, settled: Container[Group]) -> None:
         for other in reversed(recent[kind]):
             if other not in graph or (group in settled and other in settled):
                 continue
+            if _buffers(other) + _buffers(group) > most:
+                continue
             first, second = graph.in_order(other, group)
             if graph.surely_between(first, second):
                 continue
@@ -71,3 +75,7 @@ def join_small_kernels(graph: FusionGraph, settled: Container[Group]) -> None:
                 recent[kind].remove(other)
                 break
         recent[kind].append(group)
+
+
+def _buffers(group: Group) -> int:
+    return len(group.inputs) + len(group.outputs)
