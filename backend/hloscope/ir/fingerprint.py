@@ -15,18 +15,20 @@ from hloscope.ir.traversal import post_order
 if TYPE_CHECKING:
     from hloscope.ir.module import Module
 
-Row = tuple[str, Shape, tuple[int, ...], tuple[int, ...], Hashable, bool]
-"""Opcode, shape, positions of operands and of control predecessors, attributes, and if the root."""
-
-Canonical = dict[int, tuple[Attrs, Hashable]]
-"""By their identity, attributes with their `canonical_attrs`. Clones share their attributes."""
+Spellings = dict[tuple[str, Shape, int], tuple[str, str, Attrs]]
+"""By opcode, shape and the identity of the attributes, which clones share: how a row starts and
+ends, and the attributes themselves, so that no others get their identity."""
 
 _REPLACED = CALLEE_KEYS | {"value"}
 
 
 def digest(*parts: object) -> str:
     """A hash of values whose `repr` says all about them."""
-    return hashlib.blake2b(repr(parts).encode(), digest_size=16).hexdigest()
+    return _hashed(repr(parts))
+
+
+def _hashed(text: str) -> str:
+    return hashlib.blake2b(text.encode(), digest_size=16).hexdigest()
 
 
 def fingerprint(module: Module) -> str:
@@ -38,8 +40,7 @@ class Fingerprints(dict[str, str]):
 
     def __init__(self, module: Module) -> None:
         self._module = module
-        self._known: dict[Hashable, str] = {}  # layers repeat their reducers and fusions
-        self._canonical: Canonical = {}
+        self._spellings: Spellings = {}
 
     def __missing__(self, name: str) -> str:
         for each in post_order([name], self._missing_callees):
@@ -53,11 +54,8 @@ class Fingerprints(dict[str, str]):
         own = computation.thread, *computation.attrs.items()
         memo, key = computation.memo, (Fingerprints, own, *map(self.get, computation.callees))
         if (found := memo.get(key)) is None:
-            rows = fingerprint_rows(computation, self, self._canonical)
-            if (found := self._known.get((rows, own))) is None:
-                listed = [(*row[:2], list(row[2]), list(row[3]), *row[4:]) for row in rows]
-                found = self._known[rows, own] = digest(listed, _own(computation))
-            memo[key] = found
+            rows = ", ".join(fingerprint_rows(computation, self, self._spellings))
+            found = memo[key] = _hashed(f"([{rows}], {_own(computation)})")
         return found
 
     def of_body(self, computation: Computation) -> str:
@@ -85,27 +83,32 @@ def _header(module: Module) -> object:
 
 
 def fingerprint_rows(
-    computation: Computation, callees: Mapping[str, str], known: Canonical | None = None
-) -> tuple[Row, ...]:
-    """What a fingerprint sees of each instruction."""
-    records, root_id, known = (
-        computation.records,
-        computation.root_id,
-        {} if known is None else known,
-    )
-    position = {id: number for number, id in enumerate(records)}
+    computation: Computation, callees: Mapping[str, str], known: Spellings | None = None
+) -> list[str]:
+    """What a fingerprint sees of each instruction.
+
+    That is its opcode and shape, the positions of its operands and of its control predecessors,
+    its attributes, and whether it is the root.
+    """
+    records, root_id = computation.records, computation.root_id
+    known = {} if known is None else known
+    position = {id: str(number) for number, id in enumerate(records)}
     waits = {
-        id: tuple([position[x.id] for x in computation.control_predecessors(records[id])])
+        id: ", ".join([position[x.id] for x in computation.control_predecessors(records[id])])
         for id in computation.ordered_ids
     }
     rows = []
     for each in records.values():
-        if not (attrs := known.get(id(each.attrs))):
-            attrs = known[id(each.attrs)] = each.attrs, canonical_attrs(each, callees)
-        operands = tuple([position[operand] for operand in each.operands]) if each.operands else ()
-        before = waits.get(each.id, ()) if waits else ()
-        rows.append((each.opcode, each.shape, operands, before, attrs[1], each.id == root_id))
-    return tuple(rows)
+        if not (texts := known.get(key := (each.opcode, each.shape, id(each.attrs)))):
+            attrs = canonical_attrs(each, callees)
+            texts = known[key] = f"({each.opcode!r}, {each.shape}, [", f"], {attrs}, ", each.attrs
+        operands = ", ".join([position[operand] for operand in each.operands])
+        before, end = (
+            waits.get(each.id, "") if waits else "",
+            "True)" if each.id == root_id else "False)",
+        )
+        rows.append(f"{texts[0]}{operands}], [{before}{texts[1]}{end}")
+    return rows
 
 
 def _own(computation: Computation) -> object:

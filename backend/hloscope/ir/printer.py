@@ -10,6 +10,7 @@ from hloscope.ir.computation import Computation
 from hloscope.ir.instruction import Instruction
 from hloscope.ir.literal_text import literal_text
 from hloscope.ir.metadata import TABLE_NAMES
+from hloscope.ir.shapes import Shape
 from hloscope.ir.traversal import post_order
 
 if TYPE_CHECKING:
@@ -43,29 +44,28 @@ def module_lines(
         for title, rows in zip(TABLE_NAMES, module.stack_frames, strict=True):
             yield from (("", None), (title, None))
             yield from ((f"{number} {row}", None) for number, row in enumerate(rows, 1))
+    printer = _Printer(metadata, max_elements)
     for name in post_order(module.computations, module.callees):
         yield "", None
         prefix = "ENTRY " if name == module.entry_name else ""
-        yield from _computation_lines(module.computations[name], prefix, metadata, max_elements)
+        yield from _computation_lines(module.computations[name], prefix, printer)
 
 
 def _missing_callees(module: Module) -> list[str]:
     bodies = module.computations
-    called = (
-        name for body in bodies.values() for each in body.instructions for name in each.callees
-    )
+    called = (name for body in bodies.values() for name in body.callees)
     return list(dict.fromkeys(name for name in called if name not in bodies))
 
 
 def _computation_lines(
-    computation: Computation, prefix: str, metadata: bool, max_elements: int | None
+    computation: Computation, prefix: str, printer: _Printer
 ) -> Iterator[tuple[str, Instruction | None]]:
     yield f"{prefix}{name_text(computation.name)} {{", None
     instructions = computation.post_order()  # changes nothing, unless a pass is under way
     names = _distinct_names(instructions)
     for each in instructions:
         indent = "  ROOT " if each.id == computation.root_id else "  "
-        yield indent + _line(computation, each, names, metadata, max_elements), each
+        yield indent + printer.line(computation, each, names), each
     thread = {"execution_thread": quoted(computation.thread)} if computation.thread else {}
     attrs = [f"{key}={value}" for key, value in {**thread, **computation.attrs}.items()]
     yield ", ".join(["}", *attrs]), None
@@ -94,31 +94,31 @@ def print_instruction(
     related = [instruction, *computation.operands(instruction)]
     related += computation.control_predecessors(instruction)
     names = {each.id: name_text(each.name) for each in related}
-    return _line(computation, instruction, names, metadata, max_elements)
+    return _Printer(metadata, max_elements).line(computation, instruction, names)
 
 
-def _line(
-    computation: Computation,
-    instruction: Instruction,
-    names: Mapping[int, str],
-    metadata: bool,
-    max_elements: int | None,
-) -> str:
-    opcode, shape, attrs = instruction.opcode, instruction.shape, instruction.attrs
-    inline = _INLINE_ATTRIBUTE.get(opcode)
-    if opcode == "constant":
-        inside = literal_text(attrs["value"], shape, max_elements)
-    elif inline:
-        inside = str(attrs[inline])
-    else:
-        inside = ", ".join([names[operand] for operand in instruction.operands])
-    parts = [f"{names[instruction.id]} = {shape} {opcode}({inside})"]
-    for key, value in attrs.items():
-        if key != inline:
-            parts.append(f"{key}={attribute_text(key, value)}")
-    if before := computation.control_predecessors(instruction):
-        listed = ", ".join(names[each.id] for each in before)
-        parts.append(f"control-predecessors={{{listed}}}")
-    if instruction.metadata and metadata:
-        parts.append(f"metadata={{{instruction.metadata}}}")
-    return ", ".join(parts)
+class _Printer:
+    """Instructions share their attributes, so each set of those is put into words once."""
+
+    def __init__(self, metadata: bool, max_elements: int | None) -> None:
+        self._metadata, self._max_elements = metadata, max_elements
+        self._texts: dict[tuple[str, Shape, int], tuple[str, str]] = {}
+
+    def line(self, computation: Computation, each: Instruction, names: Mapping[int, str]) -> str:
+        if (texts := self._texts.get(key := (each.opcode, each.shape, id(each.attrs)))) is None:
+            texts = self._texts[key] = self._around_operands(each)
+        operands = ", ".join([names[operand] for operand in each.operands])
+        line = f"{names[each.id]} = {texts[0]}{operands}{texts[1]}"
+        if computation.has_any_control_edges and (before := computation.control_predecessors(each)):
+            line += f", control-predecessors={{{', '.join(names[x.id] for x in before)}}}"
+        return f"{line}, metadata={{{each.metadata}}}" if each.metadata and self._metadata else line
+
+    def _around_operands(self, each: Instruction) -> tuple[str, str]:
+        inline = _INLINE_ATTRIBUTE.get(each.opcode)
+        if each.opcode == "constant":
+            inside = literal_text(each.attrs["value"], each.shape, self._max_elements)
+        else:
+            inside = str(each.attrs[inline]) if inline else ""
+        others = (item for item in each.attrs.items() if item[0] != inline)
+        after = "".join([f", {key}={attribute_text(key, value)}" for key, value in others])
+        return f"{each.shape} {each.opcode}({inside}", f"){after}"

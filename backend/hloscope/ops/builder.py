@@ -306,11 +306,10 @@ class Builder:
         return self._combiners[opcode, dtype]
 
     def reduce(
-        self, x: Instruction, axes: Iterable[int], opcode: str = "add", init: Operand = 0
+        self, x: Instruction, axes: Iterable[int], opcode: str = "add", init: complex = 0
     ) -> Instruction:
         dtype = x.shape.dtype
-        start = init if isinstance(init, Instruction) else self.constant(init, dtype)
-        reducer = self.combiner(opcode, dtype)
+        start, reducer = self.constant(init, dtype), self.combiner(opcode, dtype)
         return self.op("reduce", x, start, dimensions=tuple(axes), to_apply=reducer)
 
     def dot(

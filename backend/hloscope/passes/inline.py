@@ -140,11 +140,10 @@ def _inline(
     """`scalars` has the clones of those that all calls of one function share."""
     callee, operands = rewriter.module.computations[call.callees[0]], computation.operands(call)
     given = dict(zip((each.id for each in callee.parameters), operands, strict=True))
-    given |= {id: scalars[id] for id in _scalar_constants(callee) if id in scalars}
-    clones = editing.copy_into(rewriter, computation, callee, given, _scoping(call))
-    scalars |= {id: clones[id] for id in _scalar_constants(callee)}
+    clones = editing.copy_into(rewriter, computation, callee, given, _scoping(call), scalars)
     result = clones[callee.root_id]
-    added = [clone for id, clone in clones.items() if id not in given]
+    added = [clone for id, clone in clones.items() if id not in given and id not in scalars]
+    scalars |= {id: clones[id] for id in _scalar_constants(callee)}
     # In a scheduled module, edges around a fusion guard the buffers of an earlier compilation.
     if not (call.opcode == "fusion" and rewriter.module.attrs.get("is_scheduled")):
         successor = None if callee.root_id in given else result
@@ -155,7 +154,7 @@ def _inline(
         result = build.pack(build.pack(*operands), result, *context)
     rewriter.replace_uses(computation, call, result)
     rewriter.remove(computation, call)
-    why = f"{call} is replaced by the {len(added)} instruction(s) of {callee.name}"
+    why = f"{call} is replaced by the {len(clones) - len(given)} instruction(s) of {callee.name}"
     rewriter.record("inline", why, call)
     return added
 

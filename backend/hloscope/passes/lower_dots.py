@@ -1,8 +1,6 @@
 """Each dot becomes one that the matrix library takes, or a multiply and a reduce that can fuse."""
 
 import math
-from collections.abc import Callable
-from functools import partial
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -46,8 +44,7 @@ def _lower(
     wide = _accumulator(x.shape.dtype, y.shape.dtype, dot.shape.dtype)
     if reason := _unfit_for_library(lhs, rhs, wide, heuristics):
         rule, why = "dot_to_reduce", f"{dot} {reason}, so it is a multiply and a reduce"
-        zero = partial(rewriter.once, computation, wide, partial(build.constant, 0, wide))
-        new = _multiply_and_reduce(build, lhs, rhs, wide, zero)
+        new = _multiply_and_reduce(build, lhs, rhs, wide)
     elif batched := _batched(build, dot, lhs, rhs, _fixed_shapes(rewriter, computation, dot)):
         rule, (new, why) = "batch_dot", batched
     else:
@@ -198,9 +195,7 @@ def _library_types(
     return accumulator, accumulator
 
 
-def _multiply_and_reduce(
-    build: Builder, lhs: _Side, rhs: _Side, dtype: DType, zero: Callable[[], Instruction]
-) -> Instruction:
+def _multiply_and_reduce(build: Builder, lhs: _Side, rhs: _Side, dtype: DType) -> Instruction:
     """Over the dimensions batch, lhs free, rhs free, contracting."""
     batch, rows = lhs.extents(lhs.axes.batch), lhs.extents(lhs.axes.free)
     columns, depth = rhs.extents(rhs.axes.free), lhs.extents(lhs.axes.contracting)
@@ -220,4 +215,4 @@ def _multiply_and_reduce(
 
     times, plus = ("and", "or") if dtype is DType.PRED else ("multiply", "add")
     products = build.op(times, spread(lhs, len(batch)), spread(rhs, len(batch) + len(rows)))
-    return build.reduce(products, summed, plus, zero()) if depth else products
+    return build.reduce(products, summed, plus) if depth else products

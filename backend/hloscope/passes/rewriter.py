@@ -1,7 +1,7 @@
 """The one route by which passes change a module."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from hloscope.errors import CompilerBug
@@ -26,7 +26,6 @@ class Rewriter:
         self.combiners: Combiners = {}
         self._pending: list[trace.Edit] = []
         self._touched: dict[str, None] = {}
-        self._made: dict[tuple[str, Hashable], int] = {}
         self._origins: dict[int, int] = {}
         self._sources: dict[int, int] = {}
         self._replacements: dict[int, int] = {}
@@ -76,19 +75,6 @@ class Rewriter:
         opcode, shape, attrs, span = origin.opcode, origin.shape, origin.attrs, origin.span
         clone = Instruction(id, name, opcode, shape, tuple(operands), attrs, metadata, span)
         return self.put(computation, clone)
-
-    def once(
-        self, computation: Computation, key: Hashable, make: Callable[[], Instruction]
-    ) -> Instruction:
-        """What `make` has added under `key` before, if that is still there.
-
-        This spares CSE thousands of equal constants.
-        """
-        made = computation.get(self._made.get((computation.name, key), -1))
-        if made is None:
-            made = make()
-            self._made[computation.name, key] = made.id
-        return made
 
     def note_source(self, new: Instruction, source: Instruction) -> Instruction:
         """Record that `new` is made from `source`, and give it back."""

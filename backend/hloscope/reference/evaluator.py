@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hloscope.collector import collector_paused
 from hloscope.inputs.arrays import Inputs, check_inputs
 from hloscope.ir import Array, Computation, Instruction, Module, Shape, tuple_shape
 from hloscope.ir.spmd import VirtualDevices, virtual_devices
@@ -120,6 +121,7 @@ class Evaluator:
         functions = [self._function(name) for name in instruction.callees]
         return bind(self.module, instruction, shapes, functions).evaluate
 
+    @collector_paused()
     def steps(self, name: str, is_joint: Callable[[Instruction], bool]) -> list["EvaluatorStep"]:
         """Those of a computation. What `is_joint` picks runs even if unused, and has no meaning."""
         computation = self.module.computations[name]

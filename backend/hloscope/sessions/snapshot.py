@@ -65,15 +65,17 @@ def _own(module: Module, other: Module) -> list[Computation]:
 
 
 def _records(bodies: list[Computation]) -> dict[int, Instruction]:
-    return {each.id: each for body in bodies for each in body.instructions}
+    return {id: each for body in bodies for id, each in body.records.items()}
 
 
 def _line(body: Computation, id: int) -> tuple[object, ...]:
     """All that an instruction's line of text is printed from."""
     it = body[id]
-    related = body.operands(it), body.control_predecessors(it)
-    names = ([each.name for each in group] for group in related)
-    return id == body.root_id, it.name, it.shape, it.opcode, it.attrs, *names
+    names = [each.name for each in body.operands(it)]
+    waits = (
+        [each.name for each in body.control_predecessors(it)] if body.has_any_control_edges else []
+    )
+    return id == body.root_id, it.name, it.shape, it.opcode, it.attrs, names, waits
 
 
 class Replays:

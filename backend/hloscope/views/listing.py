@@ -1,7 +1,7 @@
 """A step as text, and as a diff against the step before. Lines are matched by instruction."""
 
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import compress, pairwise
 
 from hloscope.ir import Instruction, Module
 from hloscope.ir.printer import module_lines, print_module
@@ -76,14 +76,13 @@ def _diff(snapshot: Snapshot) -> list[_Line]:
 
 
 def _around_changes(lines: list[_Line]) -> list[_Line]:
-    near = {
-        number + offset
-        for number, (_, _, mark) in enumerate(lines)
-        if mark
-        for offset in range(-_CONTEXT, _CONTEXT + 1)
-    }
+    near = [False] * (len(lines) + _CONTEXT)
+    for number, (_, _, mark) in enumerate(lines):
+        if mark:
+            start = max(0, number - _CONTEXT)
+            near[start : number + _CONTEXT + 1] = [True] * (number + _CONTEXT + 1 - start)
     shown: list[_Line] = []
-    for before, number in pairwise([-1, *sorted(near.intersection(range(len(lines))))]):
+    for before, number in pairwise([-1, *compress(range(len(lines)), near)]):
         if skipped := number - before - 1:
             shown.append((f"// … {skipped:,} unchanged", None, ""))
         shown.append(lines[number])

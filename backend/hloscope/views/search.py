@@ -2,14 +2,14 @@
 
 import heapq
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
 from hloscope import labels
 from hloscope.ir import Instruction, Shape
-from hloscope.ir.metadata import StackFrames, op_name, source_lines
+from hloscope.ir.metadata import StackFrames, op_name, source_key, source_lines
 from hloscope.sessions.session import Session
 from hloscope.sessions.snapshot import Snapshot
 
@@ -71,19 +71,30 @@ def matches(
 ) -> list[SearchMatch]:
     """Leaves out the records that are in `searched`: one step shares most with the next."""
     tables = snapshot.module.stack_frames
-    origins: dict[str, str] = session.memo.setdefault((matches, tables), {})  # by metadata
+    origins: dict[Hashable, str] = session.memo.setdefault((matches, tables), {})
 
-    def text(each: Instruction) -> str:
+    def origin(each: Instruction) -> str:
+        """Each layer has its own metadata, but the same few call stacks."""
         if each.metadata not in origins:
-            lines = map(str, source_lines(each, tables))
-            origins[each.metadata] = " ".join([op_name(each), *lines]).lower()
-        name = each.name.lower()
-        return f"{name} {each.opcode} {_shape_text(each.shape)} {origins[each.metadata]}"
+            if (key := source_key(each)) not in origins:
+                origins[key] = " ".join(map(str, source_lines(each, tables)))
+            origins[each.metadata] = f"{op_name(each)} {origins[key]}".lower()
+        return origins[each.metadata]
+
+    def has(word: str) -> Callable[[Instruction], bool]:
+        search, alike = _pattern(word).search, dict[Hashable, bool]()
+
+        def is_in(each: Instruction) -> bool:
+            if (found := alike.get(key := (each.opcode, each.shape, each.metadata))) is None:
+                text = f"{each.opcode} {_shape_text(each.shape)} {origin(each)}"
+                found = alike[key] = bool(search(text))
+            return found or (word in (name := each.name.lower()) and bool(search(name)))
+
+        return is_in
 
     found = [each for id, each in snapshot.records.items() if searched.get(id) is not each]
     for word in words:
-        pattern = _pattern(word)
-        found = [each for each in found if pattern.search(text(each))]
+        found = list(filter(has(word), found))
     return [SearchMatch(each, snapshot.step, tables) for each in found]
 
 

@@ -18,8 +18,10 @@ def meeting(graph: FusionGraph, first: Group, second: Group) -> tuple[Instructio
     computation = graph.computation
     for id in first.outputs:
         if id in second.inputs:
-            members = map(computation.__getitem__, second.members)
-            return computation[id], next(each for each in members if id in each.operands)
+            records = computation.records
+            for member in second.members:
+                if id in records[member].operands:
+                    return records[id], records[member]
     return graph.name(first), graph.name(second)
 
 

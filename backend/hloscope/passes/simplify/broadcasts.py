@@ -1,7 +1,7 @@
 """Rules that merge broadcasts, move them past their users, and absorb the reshapes around them."""
 
 from collections.abc import Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 
 from hloscope.ir import Instruction, Shape, array_shape
 from hloscope.ops import is_elementwise
@@ -152,16 +152,8 @@ def compute_before_reshape(each: Instruction, site: Site) -> Outcome:
     if not is_elementwise(each, [x.shape for x in site.operands]):
         return None
     build = site.build
-
-    def without_units(x: Instruction) -> Instruction:
-        source = site.source(x)
-        if x.opcode == "reshape":
-            return source
-        if source.shape.dims:
-            return build.reshape(x, dims)
-        spread = partial(build.broadcast, source, dims)
-        return site.rewriter.once(site.computation, (source.id, dims), spread)
-
-    operands = [without_units(x) for x in site.operands]
+    operands = [
+        site.source(x) if x.opcode == "reshape" else build.reshape(x, dims) for x in site.operands
+    ]
     result = _with_operands(site, operands, dims)
     return Replace(build.reshape(result, each.shape.dims), f"{each} needs no unit dimensions")

@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable
+from functools import lru_cache
 from typing import NamedTuple, Protocol, cast
 
 from hloscope import labels
 from hloscope.analysis.operations import count_operations
-from hloscope.ir import Instruction
+from hloscope.ir import Instruction, Shape
 from hloscope.ir.index import ModuleIndex
 from hloscope.ir.metadata import Located, SourceLine, op_name
 from hloscope.ir.traversal import post_order
@@ -95,7 +96,7 @@ class Origins:
         """Rule 1. It is kept with a fusion's body, which the variants of a compilation share."""
         is_plain = self.has_lines and self.hlo.module.stack_frames is self._files.tables
         body = self.hlo.body(each) if is_plain else None
-        if not body or any(_is_wrapper(it) or _cost(it) == _COUNTED for it in body.callers):
+        if not body or any(_is_wrapper(it) or _cost(it.opcode) == _COUNTED for it in body.callers):
             return self._dominant(self.inside(each), self.own)  # other computations matter too
         around = self._around(body.root)
         key = self._files, around and (around.opcode, self.own(around))
@@ -185,21 +186,13 @@ class Origins:
         return found
 
     def _work(self, each: Instruction) -> float:
-        counted = count_operations(self.hlo, each) if _cost(each) == _COUNTED else None
+        counted = count_operations(self.hlo, each) if _cost(each.opcode) == _COUNTED else None
         if counted and counted.total:
             return counted.total
-        operands = [self.hlo.records[id].shape for id in each.operands]
-        if each.opcode in IN_PLACE:
-            shapes = operands[1:]
-        elif labels.category(each.opcode) in ("movement", "value"):
-            shapes = [each.shape]
-        else:
-            shapes = [each.shape, *operands]
-        sizes = (leaf.size for shape in shapes for _, leaf in shape.leaves() if leaf.is_array)
-        weight: float = _cost(each)
-        if not weight or each.opcode in IN_PLACE & MOVES_DATA:
-            weight = _MOVING**2 if each.opcode == "broadcast" else _MOVING
-        return max(sizes, default=0) * weight
+        records = self.hlo.records
+        return _elementwise_work(
+            each.opcode, each.shape, *[records[id].shape for id in each.operands]
+        )
 
     def _inherited(self, each: Instruction) -> SourceOrigin | None:
         def earlier(it: Instruction) -> SourceOrigin | None:
@@ -245,5 +238,21 @@ def _is_wrapper(each: Instruction) -> bool:
     return each.opcode == "fusion" or (each.opcode in ASYNC_START and "calls" in each.attrs)
 
 
-def _cost(each: Instruction) -> CostClass:
-    return OPS[each.opcode].cost if each.opcode in OPS else CostClass.WHOLE_ARRAY
+@lru_cache(maxsize=1 << 12)
+def _elementwise_work(opcode: str, result: Shape, *operands: Shape) -> float:
+    """The elements of its largest array, weighted."""
+    if opcode in IN_PLACE:
+        shapes = operands[1:]
+    elif labels.category(opcode) in ("movement", "value"):
+        shapes = (result,)
+    else:
+        shapes = (result, *operands)
+    sizes = (leaf.size for shape in shapes for _, leaf in shape.leaves() if leaf.is_array)
+    weight: float = _cost(opcode)
+    if not weight or opcode in IN_PLACE & MOVES_DATA:
+        weight = _MOVING**2 if opcode == "broadcast" else _MOVING
+    return max(sizes, default=0) * weight
+
+
+def _cost(opcode: str) -> CostClass:
+    return OPS[opcode].cost if opcode in OPS else CostClass.WHOLE_ARRAY
