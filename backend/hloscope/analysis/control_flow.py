@@ -64,7 +64,7 @@ def _effectful_computations(module: Module, starts: Iterable[str]) -> set[str]:
     found: set[str] = set()
     for name in post_order(starts, module.callees):
         body = module.computations[name]
-        if _has_own_effects(body) or not found.isdisjoint(body.callees):
+        if _has_own_effects(body) or (found and not found.isdisjoint(body.callees)):
             found.add(name)
     return found
 

@@ -30,9 +30,11 @@ def upstream(hlo: ModuleIndex, place: Position) -> Iterator[Position]:
         if at and (operand := hlo.operand(each, at[0])):
             yield Position(operand.id, at[1:])
     elif each.opcode == "get-tuple-element":
-        yield from (Position(id, (each.attrs.get("index", 0), *at)) for id in each.operands[:1])
+        if each.operands:
+            yield Position(each.operands[0], (each.attrs.get("index", 0), *at))
     elif each.opcode in _UNCHANGED:
-        yield from (Position(id, at) for id in each.operands[:1])
+        if each.operands:
+            yield Position(each.operands[0], at)
     elif each.opcode in _RETURN_A_ROOT:
         yield from (Position(body.root_id, at) for body in hlo.callees(each))
     elif each.opcode == "parameter":
@@ -63,7 +65,7 @@ def _operand_positions(hlo: ModuleIndex, user: Instruction) -> dict[int, list[in
         for position, id in enumerate(user.operands):
             positions[id].append(position)
         hlo.memo[key] = positions
-    return cast(dict[int, list[int]], hlo.memo[key])
+    return cast("dict[int, list[int]]", hlo.memo[key])
 
 
 def downstream(hlo: ModuleIndex, place: Position) -> Iterator[Position]:

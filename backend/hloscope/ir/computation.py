@@ -323,14 +323,15 @@ class Computation:
 
     def _sorted_ids(self) -> list[int]:
         records = self._records
-        before = self.dependencies if self._predecessors else lambda id: records[id].operands
+        waits = self._predecessors
+        before = self.dependencies if waits else lambda id: records[id].operands
         ids: list[int] = []
         seen: set[int] = set()
         is_in_order = True
         for id, each in records.items():
             if id in seen:
                 continue
-            if seen.issuperset(self.dependencies(id) if self._predecessors else each.operands):
+            if seen.issuperset(each.operands + waits[id] if id in waits else each.operands):
                 seen.add(id)
                 ids.append(id)
             else:

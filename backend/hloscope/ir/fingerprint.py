@@ -43,7 +43,8 @@ class Fingerprints(dict[str, str]):
         self._spellings: Spellings = {}
 
     def __missing__(self, name: str) -> str:
-        for each in post_order([name], self._missing_callees):
+        is_ready = not self._missing_callees(name)
+        for each in [name] if is_ready else post_order([name], self._missing_callees):
             self[each] = self._hash(self._module.computations[each])
         return self[name]
 

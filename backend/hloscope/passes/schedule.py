@@ -45,7 +45,9 @@ class _Needs:
     def __init__(self, effects: Effects, aliasing: Aliasing, computation: Computation) -> None:
         places = {id: place for place, id in enumerate(computation.records)}
         self.root = places[computation.root_id]
-        self.before = [[places[x] for x in computation.dependencies(id)] for id in places]
+        self.before = [[places[x] for x in each.operands] for each in computation.records.values()]
+        for id in computation.ordered_ids:
+            self.before[places[id]] = [places[x] for x in computation.dependencies(id)]
         self.reads: list[Sequence[int]] = [()] * len(places)
         self.writes: list[Sequence[int]] = [()] * len(places)
         self.written = [0] * len(places)  # bytes

@@ -91,12 +91,14 @@ class KernelRow:
 
     @property
     def moved_per_call(self) -> int | None:
-        return total([self.bytes_read, self.bytes_written])
+        read, written = self.bytes_read, self.bytes_written
+        return None if read is None or written is None else read + written
 
     @property
     def moved(self) -> int | None:
         """The bytes that it reads and writes in a whole run."""
-        return None if self.moved_per_call is None else self.moved_per_call * self.counted_calls
+        each = self.moved_per_call
+        return None if each is None else each * self.counted_calls
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,7 @@ def estimated_seconds(session: "Session", exchange: Exchange) -> float | None:
 
 class ExplainedCollectives:
     def __init__(self, session: "Session") -> None:
-        self._session, self._flow = session, LocalFlow(session.final)
+        self._session, self._hlo, self._flow = session, session.final, LocalFlow(session.final)
 
     def rows(self) -> list[CollectiveRow]:
         return [self._row(each, found) for each, found in self._findings]
@@ -68,8 +68,8 @@ class ExplainedCollectives:
         if not self._findings:
             return []
         session = self._session
-        arrays = (each.shape for each in session.final.records.values() if each.shape.is_array)
-        largest = max((shape.nbytes for shape in arrays), default=0)
+        shapes = {each.shape for each in self._hlo.records.values()}
+        largest = max((shape.nbytes for shape in shapes if shape.is_array), default=0)
         search = AccidentSearch(self._flow, self.known, session.source, largest)
         return search.among([finding for _, found in self._findings for finding in found])
 
@@ -105,8 +105,7 @@ class ExplainedCollectives:
         return [(it, [self._finding(each, routes) for each in own]) for it, own in found]
 
     def _finding(self, transfer: Transfer, routes: Routes) -> Diagnosis:
-        session, each = self._session, transfer.exchange.instruction
-        hlo = session.final
+        session, hlo, each = self._session, self._hlo, transfer.exchange.instruction
         if self.known and (cause := self.known[0].of(transfer, routes.through(transfer))):
             explained = self.known[1].explained(cause, transfer, combines(hlo, each))
             source = explained.source or session.source(each.id)

@@ -434,7 +434,9 @@ class Session(ABC):
     @memoized
     def has_unknown_sizes(self) -> bool:
         """Whether the result holds an array such as `f32[?,8]`, whose size nothing bounds."""
-        return any(map(_has_unknown_sizes, self.final.module.reachable()))
+        module = self.final.module
+        is_static = not any(body.may_be_dynamic for body in module.computations.values())
+        return not is_static and any(map(_has_unknown_sizes, module.reachable()))
 
     def flags(self) -> dict[str, dict[str, str]]:
         """By the file that lists them, XLA's flags that can bear on the program."""

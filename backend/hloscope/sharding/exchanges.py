@@ -68,5 +68,8 @@ def _fused(hlo: ModuleIndex, launch: Instruction) -> list[Instruction]:
         for body in hlo.callees(each) if each.opcode.startswith("fusion") else ():
             if body.name not in seen:
                 seen.add(body.name)
-                found += body.instructions if holds_collective(body) else body.callers
+                if holds_collective(body):
+                    found += body.instructions
+                elif not body.possible_opcodes.isdisjoint(("fusion", "fusion-start")):
+                    found += body.callers
     return found

@@ -21,7 +21,7 @@ class Placement:
     id: int | None  # of that instruction, in the input
 
 
-@dataclass(frozen=True)
+@dataclass
 class CollectivePart:
     """One array of a collective. There are several where XLA has combined collectives."""
 
@@ -35,7 +35,7 @@ class CollectivePart:
     cause: int | None = None  # the id of the instruction that `source` is the line of
 
 
-@dataclass(frozen=True)
+@dataclass
 class CollectiveRow:
     id: int
     name: str

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from hloscope.ir import Instruction
@@ -44,7 +45,12 @@ def axes_text(axes: Iterable[Axis]) -> str:
 
 def primitive(each: Instruction) -> str:
     """The framework's name for the op, such as dot_general."""
-    name = op_name(each).partition(";")[0].partition("[")[0].rpartition("/")[2]
+    return _primitive(op_name(each)) if each.metadata else ""
+
+
+@lru_cache(maxsize=1 << 12)
+def _primitive(path: str) -> str:
+    name = path.partition(";")[0].partition("[")[0].rpartition("/")[2]
     name = name.removesuffix("_invariant")
     return name if re.fullmatch(r"[\w.]+", name) else ""
 

@@ -86,7 +86,7 @@ def memory(session: Session) -> Memory:
         live_bytes(_of_kind(found.ranges, *kinds), moments)
         for kinds in (("parameter", "constant"), ("result",), ("temp",))
     )
-    live = [sum(parts) for parts in zip(given, results, temporaries, strict=True)]
+    live = [a + b + c for a, b, c in zip(given, results, temporaries, strict=True)]
     peak = live.index(max(live))
     stride = -(-moments // _MAX_SAMPLES)
     fullest = (

@@ -137,12 +137,13 @@ class BufferAssignment:
     def live_ranges(self) -> list[LiveRange]:
         """Parameters and constants are there throughout, and results to the end."""
         ranges, last = [], len(self.schedule) - 1
+        kinds = [each.kind for each in self.allocations]
         for buffer in self._liveness.buffers:
             place = self._slices[buffer]
-            kind = self.allocations[place.allocation].kind
+            kind = kinds[place.allocation]
             start = buffer.start if kind in ("temp", "result") else 0
-            first, *later = buffer.values
-            ids = tuple({x.instruction: None for x in buffer.values}) if later else first[:1]
+            first, values = buffer.values[0], buffer.values
+            ids = tuple({x.instruction: None for x in values}) if len(values) > 1 else first[:1]
             end = buffer.end if kind == "temp" else last
             ranges.append(LiveRange(kind, start, end, place, ids, first.shape_index))
         return ranges

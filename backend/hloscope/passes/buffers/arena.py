@@ -1,5 +1,6 @@
 """Packing temporaries into one arena, where those that are never live together may overlap."""
 
+import operator
 from bisect import bisect_left, insort
 from collections.abc import Sequence
 
@@ -18,13 +19,12 @@ def pack(buffers: Sequence[Buffer]) -> tuple[list[int], int]:
     sizes = [-(-buffer.size // ALIGNMENT) * ALIGNMENT for buffer in buffers]
 
     def extent(offsets: list[int]) -> int:
-        return max(map(sum, zip(offsets, sizes, strict=True)), default=0)
+        return max(map(operator.add, offsets, sizes), default=0)
 
     candidates = [_in_time_order(buffers, sizes)]
     if len(buffers) <= _MOST_PLACED_BY_SIZE and sum(sizes) < 1 << 63:
         candidates.append(_largest_first(buffers, sizes))
-    offsets = min(candidates, key=extent)
-    return offsets, extent(offsets)
+    return min(((offsets, extent(offsets)) for offsets in candidates), key=lambda pair: pair[1])
 
 
 def _largest_first(buffers: Sequence[Buffer], sizes: list[int]) -> list[int]:

@@ -1,5 +1,6 @@
 """A computation as groups of instructions: the future kernels, and the unfusible ops."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Set
 from copy import copy
 from functools import cached_property
@@ -61,7 +62,7 @@ class FusionGraph:
         # By family. A group's position sorts after that of every group that it reads.
         self.position: dict[int, Position] = {}
         self.group_of: dict[int, Group] = {}  # by the id of each output
-        self.readers: dict[int, dict[Group, None]] = {id: {} for id in self.rank}
+        self.readers: dict[int, dict[Group, None]] = defaultdict(dict)
         self.recomputed: set[int] = set()  # outputs that another group may compute for itself
         self.history: list[Event] = []
         self._seed_positions: dict[int, Position] = {}  # of the members of dissolved groups
@@ -72,7 +73,7 @@ class FusionGraph:
         twin = copy(self)
         twin.families, twin.position = self.families.copy(), self.position.copy()
         twin.group_of, twin.recomputed = self.group_of.copy(), self.recomputed.copy()
-        twin.readers = {id: readers.copy() for id, readers in self.readers.items()}
+        twin.readers = defaultdict(dict, {id: self.readers[id].copy() for id in self.group_of})
         twin.history = self.history.copy()
         return twin
 

@@ -122,6 +122,8 @@ def seed(graph: FusionGraph, ops: list[Instruction]) -> list[Group]:
             if is_kernel:
                 each = seeds[group] = _Seed(computation, group, op)
                 each.take(graph, op, sizes)
+        else:
+            del graph.readers[id]
     kernels = list(seeds)[::-1]
     graph.history.append(Seeded(kernels))
     graph.find_critical_path()

@@ -102,7 +102,7 @@ class Origins:
         key = self._files, around and (around.opcode, self.own(around))
         if key not in (memo := body.memo):
             memo[key] = self._dominant(self.inside(each), self.own)
-        return cast(SourceOrigin | None, memo[key])
+        return cast("SourceOrigin | None", memo[key])
 
     def inside(self, each: Instruction) -> list[Instruction]:
         """The ops of a fusion or an asynchronous call, and of those that it holds."""
