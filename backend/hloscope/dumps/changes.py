@@ -28,9 +28,9 @@ def differences(old: ModuleIndex, new: ModuleIndex, match: Match, each: Instruct
             found.append(f"has another {listed(keys)}")
     if earlier.operands != tuple(map(match.origins.get, each.operands)):
         found += _other_operands(old, new, match, earlier, each)
-    if new.homes[each.id].has_control_edges(each):
-        known = {other.id for other in old.homes[earlier.id].control_predecessors(earlier)}
-        waits = new.homes[each.id].control_predecessors(each)
+    if new.home(each.id).has_control_edges(each):
+        known = {other.id for other in old.home(earlier.id).control_predecessors(earlier)}
+        waits = new.home(each.id).control_predecessors(each)
         if fresh := [other for other in waits if match.origins.get(other.id) not in known]:
             found.append(f"must wait for {listed(fresh)}")
     return found
@@ -56,7 +56,7 @@ def decisions_between(old: ModuleIndex, new: ModuleIndex, match: Match) -> list[
     newcomers: dict[int, list[Instruction]] = defaultdict(list)  # to each fusion
     for each in match.affected:
         is_untouched = each.id in match.untouched and each.id not in newcomers
-        if (is_untouched and not new.homes[each.id].has_control_edges(each)) or _is_plumbing(
+        if (is_untouched and not new.home(each.id).has_control_edges(each)) or _is_plumbing(
             new, each
         ):
             continue

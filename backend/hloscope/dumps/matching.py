@@ -64,6 +64,7 @@ class _Matcher:
         self.vanished: dict[int, Instruction] = {}  # of old: those whose name is gone
         self.untouched: set[int] = set()
         self.rewritten: list[Instruction] = []
+        self._rewired: set[int] = set()  # lines as they were, whose operands' names mean others
         self._open: list[Instruction] = []
         self._copies = FormerCopies(old, new, ())
 
@@ -88,7 +89,7 @@ class _Matcher:
         self.rewritten = [
             each for id, each in new.records.items() if shared(id) is not each or id in doubtful
         ]
-        self.origins = dict(zip(new.records, new.records, strict=True))
+        self.origins = {id: id for id in new.records}
         self.first_clones = self.origins.copy()
         for each in self.rewritten:
             del self.first_clones[each.id]
@@ -96,11 +97,12 @@ class _Matcher:
         self._pair_namesakes()
         moved = {x.id for x in self.rewritten if x.id in old.records and not self._is_own_origin(x)}
         if moved:
-            self.untouched -= {
+            self._rewired = {
                 id
                 for id, each in new.records.items()
                 if shared(id) is each and id not in doubtful and not moved.isdisjoint(each.operands)
             }
+            self.untouched -= self._rewired
         paired = [each.id for each in self.rewritten if each.id in self.origins]
         self.first_clones |= {self.origins[id]: id for id in paired}
         if len(self.first_clones) < len(self.origins):  # some have several clones
@@ -116,7 +118,7 @@ class _Matcher:
         named = {each.name: each for each in namesakes}
         is_ambiguous = len(named) < len(namesakes)  # hand-written text repeats names
         if is_ambiguous:
-            placed = {(old.homes[each.id].name, each.name): each for each in namesakes}
+            placed = {(old.home(each.id).name, each.name): each for each in namesakes}
         # `tuple#1` has no name of its own.
         elements = {
             (*each.operands, each.attrs.get("index")): each
@@ -130,7 +132,7 @@ class _Matcher:
             ):
                 earlier = elements.get((*operands, each.attrs.get("index")))
             elif earlier and is_ambiguous:
-                earlier = placed.get((new.homes[id].name, each.name), earlier)
+                earlier = placed.get((new.home(id).name, each.name), earlier)
             if (
                 not earlier
                 or earlier.opcode != each.opcode
@@ -143,7 +145,7 @@ class _Matcher:
                 and earlier.attrs == each.attrs
             ):
                 self.origins[id] = earlier.id
-                if old.homes[earlier.id].name == new.homes[id].name:
+                if old.home(earlier.id).name == new.home(id).name:
                     self.untouched.add(id)
             # A round trip through MLIR deals out the same names anew.
             elif each.opcode != "get-tuple-element" and (
@@ -264,13 +266,16 @@ class _Matcher:
     def affected(self) -> list[Instruction]:
         """The new instructions whose operands, callees or control edges may have changed."""
         new = self.new
-        quiet = self.untouched.difference([each.id for each in new.calling])
+        noisy = {each.id for each in new.calling}
         if hidden := {each.id for opcode in _HIDING for each in new.with_opcode(opcode)}:
-            quiet -= {each.id for each in new.order if not hidden.isdisjoint(each.operands)}
+            noisy |= {each.id for each in new.order if not hidden.isdisjoint(each.operands)}
         for body in new.module.computations.values():
             for id in body.ordered_ids:
-                quiet -= {id, *[each.id for each in body.control_predecessors(body[id])]}
-        return [each for each in new.order if each.id not in quiet]
+                noisy |= {id, *[each.id for each in body.control_predecessors(body[id])]}
+        noisy.update(
+            [each.id for each in self.rewritten if each.id not in self.untouched], self._rewired
+        )
+        return [each for each in new.order if each.id in noisy]
 
     def _pair(self, earlier: Instruction, each: Instruction) -> None:
         self.origins[each.id] = earlier.id

@@ -11,7 +11,6 @@ from hloscope.ingest.forms import Stage, load_first
 START, END = "pipeline-start", "pipeline-end"
 
 _BETWEEN = re.compile(r"(.*?)\.after_(.*)\.before_(.*)")
-_FUSED = re.compile(rb", calls=%?([\w.-]+)")
 _HEADING = re.compile(rb"%?([\w.-]+)")
 _CLOSING = re.compile(rb"\n *\}")
 # Fusion leaves bodies behind that nothing calls.
@@ -165,12 +164,14 @@ def is_cut_off(stage: Stage) -> bool:
 
 def unfused_instructions(text: bytes) -> int:
     """`count_unfused` for text that XLA printed, which has one instruction to a line."""
-    fused = set(_FUSED.findall(text))
-    count = 0
-    for computation in text.split(b"\n}")[:-1]:
-        body = computation.find(b"\n  ")
-        start = computation.rfind(b"\n", 0, body) + 1
-        heading = _HEADING.match(computation, start)
-        if heading and heading[1] not in fused and not _LIKE_A_BODY.match(computation, start):
-            count += computation.count(b"\n  ")
+    callees = map(_HEADING.match, text.split(b", calls=")[1:])  # faster than one search would be
+    fused = {name[1] for name in callees if name}
+    count = first = 0
+    while (end := text.find(b"\n}", first)) >= 0:
+        body = text.find(b"\n  ", first, end)
+        start = text.rfind(b"\n", first, body) + 1 or first
+        heading = _HEADING.match(text, start) if body >= 0 else None
+        if heading and heading[1] not in fused and not _LIKE_A_BODY.match(text, start):
+            count += text.count(b"\n  ", body, end)
+        first = end + 2
     return count

@@ -44,7 +44,11 @@ class ModuleIndex:
         return found
 
     def with_opcode(self, opcode: str) -> Sequence[Instruction]:
-        return self._by_opcode.get(opcode, ())
+        return self._by_opcode.get(opcode, ()) if opcode in self._possible_opcodes else ()
+
+    @cached_property
+    def _possible_opcodes(self) -> set[str]:
+        return set().union(*[body.possible_opcodes for body in self.module.computations.values()])
 
     @cached_property
     def fusions(self) -> dict[str, Instruction]:
@@ -69,9 +73,11 @@ class ModuleIndex:
                 if names := calls.get(each.id):
                     if fresh := [name for name in names if name not in callers and name in bodies]:
                         callers |= {name: [] for name in fresh}
-                        inner = [listed(bodies[name]) for name in dict.fromkeys(fresh)]
-                        if any(inner):
-                            pending += iter([each]), *map(iter, inner)
+                        inner = [bodies[name] for name in dict.fromkeys(fresh)]
+                        if len(inner) == 1 and not inner[0].calls:  # as most fusions and reducers
+                            order += listed(inner[0])
+                        else:
+                            pending += iter([each]), *[iter(listed(body)) for body in inner]
                             break
                     for name in names:
                         callers.get(name, []).append(each)

@@ -30,6 +30,8 @@ from hloscope.sessions.compiler.opening import and_clone
 from hloscope.sessions.opening import is_compiled, open_session
 from hloscope.sessions.session import Session
 from hloscope.sessions.variants import Variant
+from hloscope.views import timeline
+from hloscope.views.summary import summary
 from hloscope.xla import process
 from hloscope.xla.flags import require_confined
 
@@ -70,6 +72,14 @@ def finished_view(stored: Stored, function: Callable[[Session], Result]) -> Resu
 
 def kept_view(stored: Stored, function: Callable[[Session], Result]) -> Result | None:
     return results.kept(stored, _open(stored), function)
+
+
+def prepare_graphs(stored: Stored) -> Iterator[None]:
+    """It lets the summary go first, which a user waits for. A dump's steps do not stay parsed."""
+    if not (session := _open(stored)).is_on_disk:
+        if not kept_view(stored, summary):
+            summary(session)
+        yield from timeline.prepare_graphs(session)
 
 
 def view_both(one: Stored, other: Stored, function: Callable[..., Any], *arguments: Any) -> Any:

@@ -175,8 +175,7 @@ async def steps(module: Module) -> list[StepRow]:
 
 @router.get("/modules/{id}/steps/stream", response_model=StepRow)
 async def stream_steps(module: Module) -> Response:
-    rows = module.stream(timeline.prepared_step_rows)
-    return StreamingResponse(json_lines(rows), media_type=_JSON_LINES)
+    return StreamingResponse(json_lines(module.follow_steps()), media_type=_JSON_LINES)
 
 
 @router.get("/modules/{id}/steps/{step}/graph", response_model=GraphView)

@@ -24,9 +24,11 @@ from hloscope.server.process import Limits
 from hloscope.server.trash import Trash
 from hloscope.server.workers import Workers
 from hloscope.server.workspace import Stored, Upload, Workspace
+from hloscope.sessions.answers import StepRow
 from hloscope.sessions.session import Session
 from hloscope.sessions.variants import Variant
 from hloscope.sessions.xla import InstalledXla
+from hloscope.views.timeline import traced_step_rows
 from hloscope.xla.flags import XlaFlag, known_flags
 
 Arguments = ParamSpec("Arguments")
@@ -151,6 +153,13 @@ class StoredModule:
 
     def stream(self, function: Callable[[Session], Iterator[Result]]) -> AsyncGenerator[Result]:
         return self._viewer.stream(jobs.view, self._stored, function)
+
+    async def follow_steps(self) -> AsyncGenerator[StepRow]:
+        """For a user who is about to step through them."""
+        async with aclosing(self.stream(traced_step_rows)) as rows:
+            async for row in rows:
+                yield row
+        await self._viewer.start_in_background(jobs.prepare_graphs, self._stored)
 
     def advise(self) -> AsyncGenerator[str | Advice]:
         return self._viewer.stream(jobs.advise, self._stored)

@@ -21,7 +21,8 @@ from hloscope.server.problems import Problem, problem_of
 
 _THREADS = 128  # most of them only wait for a pass to end
 _HEAP_GROWTH = 1.2
-_LONG_SECONDS, _PAUSE_SECONDS, _JOBS_BETWEEN_COLLECTIONS = 2, 20, 32
+_LONG_SECONDS, _JOBS_BETWEEN_COLLECTIONS = 2, 32
+_PAUSE_SECONDS, _SHORT_PAUSE_SECONDS = 20, 0.25
 
 
 class Request(NamedTuple):
@@ -62,18 +63,22 @@ def _answer(request: Request, wanted: set[int], replies: BinaryIO, writing: thre
 def _collect_garbage(durations: SimpleQueue[float], wanted: set[int]) -> None:
     """Snapshots are millions of long-lived objects, so a full collection can take a second.
 
-    It is done only once the heap has grown by a share, and where it is least felt: after a job
-    that took long anyway, or in a pause. A steady stream of short jobs has to put up with it.
+    It is done only once the heap has grown by a share, and where it is least felt: in a pause,
+    or once a long job and those that follow at its heels are done. A steady stream of short jobs
+    has to put up with it.
     """
     blocks = sys.getallocatedblocks()
     while True:
-        try:
-            for count in range(_JOBS_BETWEEN_COLLECTIONS):
-                if durations.get(timeout=_PAUSE_SECONDS if count else None) > _LONG_SECONDS:
+        pause = None
+        for _ in range(_JOBS_BETWEEN_COLLECTIONS):
+            try:
+                is_long = durations.get(timeout=pause) > _LONG_SECONDS
+            except Empty:
+                if not wanted:
                     break
-        except Empty:
-            if wanted:  # no pause, but a long job, which may be timing kernels
-                continue
+                # No pause, but a job under way, which may be timing kernels.
+                is_long = durations.get() > _LONG_SECONDS
+            pause = _SHORT_PAUSE_SECONDS if is_long else pause or _PAUSE_SECONDS
         if sys.getallocatedblocks() > blocks * _HEAP_GROWTH:
             gc.collect()
             blocks = sys.getallocatedblocks()

@@ -4,6 +4,7 @@ import asyncio
 import zlib
 from collections.abc import AsyncGenerator, Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from hloscope.hardware import host
@@ -47,6 +48,16 @@ class Worker:
 
 class Viewer(Worker):
     """Keeps modules and their passes in memory, and answers many requests at once."""
+
+    _give_up_background: Callable[[], None] | None = None
+
+    async def start_in_background(self, function: Callable[..., Any], *arguments: Any) -> None:
+        """A generator that only fills caches. It takes the place of the one before."""
+        process = await self.start()
+        if self._give_up_background:
+            self._give_up_background()
+        ticket = process.submit(Job(function, arguments))
+        self._give_up_background = partial(process.give_up, ticket)
 
     async def stream(self, function: Callable[..., Any], *arguments: Any) -> AsyncGenerator[Any]:
         """What `function` returns or, one by one, yields. A generator that is cancelled stops.

@@ -50,10 +50,12 @@ class Snapshot:
             if id in old and old[id].name != new[id].name:
                 suspects += [user.id for user in self.index.homes[id].users(new[id])]
         marks: dict[int, Mark] = {}
-        for id in edited + suspects:
-            if id in new and id not in old:
+        for id in filter(new.__contains__, edited + suspects):
+            if id not in old:
                 marks[id] = "added"
-            elif id in new and _line(self.before.homes[id], id) != _line(self.index.homes[id], id):
+            elif old[id].shape is not new[id].shape or _line(self.before, id) != _line(
+                self.index, id
+            ):
                 marks[id] = "changed"
         return marks | {id: "removed" for id in old if id not in new}
 
@@ -68,9 +70,9 @@ def _records(bodies: list[Computation]) -> dict[int, Instruction]:
     return {id: each for body in bodies for id, each in body.records.items()}
 
 
-def _line(body: Computation, id: int) -> tuple[object, ...]:
+def _line(hlo: ModuleIndex, id: int) -> tuple[object, ...]:
     """All that an instruction's line of text is printed from."""
-    it = body[id]
+    it = (body := hlo.home(id))[id]
     names = [each.name for each in body.operands(it)]
     waits = (
         [each.name for each in body.control_predecessors(it)] if body.has_any_control_edges else []

@@ -21,7 +21,7 @@ class Placement:
     id: int | None  # of that instruction, in the input
 
 
-@dataclass
+@dataclass(frozen=True)
 class CollectivePart:
     """One array of a collective. There are several where XLA has combined collectives."""
 

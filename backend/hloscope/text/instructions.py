@@ -77,7 +77,7 @@ class Body:
 
     def finish(self) -> Computation:
         if self.computation.root_id < 0:
-            self.computation.root_id = self.computation.instructions[-1].id
+            self.computation.root_id = [*self.computation.records][-1]
         return self.computation
 
     def add(

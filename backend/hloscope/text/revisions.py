@@ -12,7 +12,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, count
-from operator import attrgetter
 from typing import NamedTuple
 
 from hloscope.errors import Source
@@ -26,7 +25,6 @@ from hloscope.text.scanner import NAME, Scanner
 _NAME = re.compile(rf"[ \t]*+(?:ROOT )?+%?+({NAME}) = ")
 _UNUSUAL = "this computation is not laid out as XLA prints it"
 _NEAR = 16  # lines
-_OPERANDS = attrgetter("operands")
 
 
 class Revision(NamedTuple):
@@ -43,9 +41,11 @@ class _Listing:
     starts: list[int] = field(default_factory=list)  # and, last, where the last line ends
     names: list[str] = field(default_factory=list)
     ids: list[int] = field(default_factory=list)
+    operands: list[tuple[int, ...]] = field(default_factory=list)
     records: list[Instruction] = field(default_factory=list)
     # The lines that say more than their records do, such as ROOT. They are parsed every time.
     special: list[int] = field(default_factory=list)
+    callers: list[int] = field(default_factory=list)  # the lines that call a computation
 
     @cached_property
     def lines(self) -> dict[int, int]:
@@ -158,20 +158,26 @@ class _RevisedBody(Body):
             return False
         run, shift = slice(first, first + size), at - old.starts[first]
         records, names, ids = old.records[run], old.names[run], old.ids[run]
-        self._missing.update(
-            [x for x in old.ids[self._passed : first] if x not in self.computation]
-        )
-        if self._missing and not self._missing.isdisjoint(chain(*map(_OPERANDS, records))):
+        defined = self.computation.records
+        self._missing.update([x for x in old.ids[self._passed : first] if x not in defined])
+        operands = old.operands[run]
+        if self._missing and not self._missing.isdisjoint(chain.from_iterable(operands)):
             raise self.scanner.error("an operand is not defined", at)
         self._passed = run.stop
         self.ids.update(zip(names, ids, strict=True))
         if len(self.ids) < len(new.ids) + size:
             raise self.scanner.error("a name is defined twice", at)
         self.computation.extend(ids, records)
-        self.calls += [(x.span, x.callees) for x in records if x.attrs and x.span and x.callees]
+        if callers := old.callers[
+            bisect_left(old.callers, first) : bisect_left(old.callers, run.stop)
+        ]:
+            new.callers += [line - first + len(new.ids) for line in callers]
+            calling = [old.records[line] for line in callers]
+            self.calls += [(each.span, each.callees) for each in calling if each.span]
         new.starts += [start + shift for start in old.starts[first + 1 : run.stop + 1]]
         new.records += records
         new.names += names
+        new.operands += operands
         new.ids += ids
         return True
 
@@ -185,9 +191,12 @@ class _RevisedBody(Body):
         for each in records:
             if is_special or each.id == self.computation.root_id:
                 new.special.append(len(new.ids))
+            if each.attrs and each.callees:
+                new.callers.append(len(new.ids))
             new.starts.append(new.text.find("\n", new.starts[-1]) + 1)
             new.records.append(each)
             new.names.append(each.name)
+            new.operands.append(each.operands)
             new.ids.append(each.id)
             self._missing.discard(each.id)
         if scanner.last_end + 1 != new.starts[-1]:

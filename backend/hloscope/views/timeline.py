@@ -31,14 +31,19 @@ def step_rows(session: Session) -> Iterator[StepRow]:
     yield from session.rows()
 
 
-def prepared_step_rows(session: Session) -> Iterator[StepRow]:
-    """Like `step_rows`, but it also works out what stepping and an instruction's history need."""
-    for row in session.rows():
-        yield row
-        if row.number and row.changed and not session.is_on_disk:
-            frame(session, row.number, Viewpoint())
+def traced_step_rows(session: Session) -> Iterator[StepRow]:
+    """Like `step_rows`, but it ends only when an instruction's history waits for nothing."""
+    yield from session.rows()
     for step in range(session.reached):
         session.lineage.at(step)
+
+
+def prepare_graphs(session: Session) -> Iterator[None]:
+    """Works out, one step at a time, what stepping through them will need."""
+    for row in session.rows():
+        if row.number and row.changed:
+            frame(session, row.number, Viewpoint())
+            yield None
 
 
 def decision_page(session: Session, step: int, start: int, count: int) -> DecisionPage:

@@ -51,6 +51,9 @@ from hloscope.validation.support import obstacles, unknown_ops
 
 # Sessions that share a step also share what has been worked out from it.
 _indexes: WeakValueDictionary[Module, ModuleIndex] = WeakValueDictionary()
+_snapshots: WeakValueDictionary[tuple[int, ModuleIndex, ModuleIndex], Snapshot] = (
+    WeakValueDictionary()
+)
 
 
 class CompilerSession(Session):
@@ -315,8 +318,8 @@ class CompilerSession(Session):
                     raise
                 if step is None:
                     return False
-                before, index = self._snapshots[-1].index, _index_of(step.module)
-                self._snapshots.append(Snapshot(len(self._steps), index, before))
+                key = len(self._steps), _index_of(step.module), self._snapshots[-1].index
+                self._snapshots.append(_snapshots.setdefault(key, Snapshot(*key)))
                 self._id_limits.append(step.module.next_id)
                 self._steps.append(step)
         return True

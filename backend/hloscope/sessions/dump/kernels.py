@@ -44,10 +44,10 @@ class DumpedKernels:
         found = []
         for id, each in self._launches.items():
             row = unplanned_row(hlo, each, calls.get(hlo.homes[id].name), provenance)
-            emitter = emitter_of(hlo, each, is_gpu)
-            is_library = row.is_library_call or emitter in LIBRARIES.values()
-            row = replace(row, emitter=emitter, is_library_call=is_library, forms=["hlo", *forms])
-            row = row if self._only_starts(each, is_gpu) else self._with_work(row, each, limits)
+            row.emitter, row.forms = emitter_of(hlo, each, is_gpu), ["hlo", *forms]
+            row.is_library_call |= row.emitter in LIBRARIES.values()
+            if not self._only_starts(each, is_gpu):
+                self._add_work(row, each, limits)
             found.append(self._with_thunks(row, each) if self._thunks[id] else row)
         return found
 
@@ -71,16 +71,13 @@ class DumpedKernels:
         which = unread[0] + f" and {len(unread) - 1:,} more" * (len(unread) > 1)
         return [f"The launch of {which} is unknown: it cannot be read from the thunk sequence."]
 
-    def _with_work(
-        self, row: KernelRow, launch: Instruction, limits: DeviceLimits | None
-    ) -> KernelRow:
+    def _add_work(self, row: KernelRow, launch: Instruction, limits: DeviceLimits | None) -> None:
         """The estimate is a launch and the time at the roofline, so a real kernel takes longer."""
-        if not (operations := count_operations(self._result, launch)):
-            return row
-        moved = row.moved_per_call
-        least = limits.least_seconds(moved, operations) if limits and moved is not None else None
-        seconds = total([least, limits.launch_seconds]) if limits else None
-        return replace(row, operations=operations.total, seconds=seconds, limit_seconds=least)
+        if operations := count_operations(self._result, launch):
+            row.operations, moved = operations.total, row.moved_per_call
+            if limits and moved is not None:
+                row.limit_seconds = limits.least_seconds(moved, operations)
+                row.seconds = total([row.limit_seconds, limits.launch_seconds])
 
     def _only_starts(self, launch: Instruction, is_gpu: bool) -> bool:
         """Its time is then not that of its work. A GPU runs a wrapped fusion on another stream."""

@@ -179,7 +179,9 @@ def outline_of(index: ModuleIndex, computation: Computation) -> Outline:
 
 def _scopes(computation: Computation) -> Scopes:
     """Each instruction's scope. One that has none takes that of its first user."""
-    scopes = {each.id: scope_of(each) for each in computation.instructions}
+    distinct = {each.metadata: each for each in computation.records.values()}
+    by_metadata = {metadata: scope_of(each) for metadata, each in distinct.items()}
+    scopes = {id: by_metadata[each.metadata] for id, each in computation.records.items()}
     unscoped = {id for id, scope in scopes.items() if not scope}
     for each in reversed(computation.instructions):
         if each.opcode == "parameter" and not computation.user_count(each):
