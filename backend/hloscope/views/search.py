@@ -2,20 +2,25 @@
 
 import heapq
 import re
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from hloscope import labels
 from hloscope.ir import Instruction, Shape
+from hloscope.ir.index import ModuleIndex
 from hloscope.ir.metadata import StackFrames, op_name, source_key, source_lines
-from hloscope.sessions.session import Session
+from hloscope.sessions.session import Session, memoized
 from hloscope.sessions.snapshot import Snapshot
 
 _MAX_HITS = 50
+_KEPT_STEPS, _KEPT_OF_A_DUMP = 24, 4
 # A scope such as `layer_3`, which is what tells the same op of two layers apart.
 _NUMBERED = re.compile(r"[0-9]\)*$")
+
+_Entries = tuple[list[Instruction], list[str], list[str]]
+"""Instructions with, in lower case, their names and all else that is searched."""
 
 
 @dataclass(frozen=True)
@@ -50,15 +55,17 @@ def search(
     """
     words = words_of(query)
     shown = session.snapshot(step, decision)
-    found, searched = matches(session, shown, words), shown.records
+    found, searched = matches(session, shown, words), shown.index
+    names = {each.instruction.name for each in found}
     others = (0, session.last) if session.is_on_disk else range(session.reached)
     # Steps that changed nothing share an index, which goes by the last of them.
     indexes = {session.index(other): other for other in others if everywhere}
     for index, other in reversed(indexes.items()):
-        names = {each.instruction.name for each in found}
         more = matches(session, Snapshot(other, index), words, searched)
-        searched = index.records
-        found += [each for each in more if each.instruction.name not in names]
+        more = [each for each in more if each.instruction.name not in names]
+        names.update([each.instruction.name for each in more])
+        found += more
+        searched = index
     return SearchResult(len(found), [hit(each) for each in best(found, words, step)])
 
 
@@ -67,35 +74,46 @@ def words_of(query: str) -> list[str]:
 
 
 def matches(
-    session: Session, snapshot: Snapshot, words: list[str], searched: Mapping[int, Instruction] = {}
+    session: Session, snapshot: Snapshot, words: list[str], searched: ModuleIndex | None = None
 ) -> list[SearchMatch]:
     """Leaves out the records that are in `searched`: one step shares most with the next."""
-    tables = snapshot.module.stack_frames
-    origins: dict[Hashable, str] = session.memo.setdefault((matches, tables), {})
-
-    def origin(each: Instruction) -> str:
-        """Each layer has its own metadata, but the same few call stacks."""
-        if each.metadata not in origins:
-            if (key := source_key(each)) not in origins:
-                origins[key] = " ".join(map(str, source_lines(each, tables)))
-            origins[each.metadata] = f"{op_name(each)} {origins[key]}".lower()
-        return origins[each.metadata]
-
-    def has(word: str) -> Callable[[Instruction], bool]:
-        search, alike = _pattern(word).search, dict[Hashable, bool]()
-
-        def is_in(each: Instruction) -> bool:
-            if (found := alike.get(key := (each.opcode, each.shape, each.metadata))) is None:
-                text = f"{each.opcode} {_shape_text(each.shape)} {origin(each)}"
-                found = alike[key] = bool(search(text))
-            return found or (word in (name := each.name.lower()) and bool(search(name)))
-
-        return is_in
-
-    found = [each for id, each in snapshot.records.items() if searched.get(id) is not each]
+    records, names, texts = _kept_entries(session)(snapshot.index, searched)
+    found: Sequence[int] = range(len(records))
     for word in words:
-        found = list(filter(has(word), found))
-    return [SearchMatch(each, snapshot.step, tables) for each in found]
+        found = [at for at in found if word in names[at] or word in texts[at]]
+        if word[0].isdecimal() or word[-1].isdecimal():
+            is_in = _pattern(word).search
+            found = [at for at in found if is_in(names[at]) or is_in(texts[at])]
+    step, tables = snapshot.step, snapshot.module.stack_frames
+    return [SearchMatch(records[at], step, tables) for at in found]
+
+
+@memoized
+def _kept_entries(session: Session) -> Callable[[ModuleIndex, ModuleIndex | None], _Entries]:
+    """`_entries`, kept from one keystroke to the next."""
+    return lru_cache(_KEPT_OF_A_DUMP if session.is_on_disk else _KEPT_STEPS)(partial(_entries, {}))
+
+
+def _entries(
+    known: dict[StackFrames | None, dict[Hashable, str]],
+    hlo: ModuleIndex,
+    searched: ModuleIndex | None,
+) -> _Entries:
+    """`known` has the texts of all steps, and their parts."""
+    tables = hlo.module.stack_frames
+    texts, shared = known.setdefault(tables, {}), (searched.records if searched else {}).get
+
+    def text(each: Instruction) -> str:
+        if each.metadata not in texts:  # each layer has its own, but the same few call stacks
+            if (place := source_key(each)) not in texts:
+                texts[place] = " ".join(map(str, source_lines(each, tables)))
+            texts[each.metadata] = f"{op_name(each)} {texts[place]}".lower()
+        whole = f"{each.opcode} {_shape_text(each.shape)} {texts[each.metadata]}"
+        return texts.setdefault((each.opcode, each.shape, each.metadata), whole)
+
+    records = [each for id, each in hlo.records.items() if shared(id) is not each]
+    names = [each.name if each.name.islower() else each.name.lower() for each in records]
+    return records, names, [texts.get((x.opcode, x.shape, x.metadata)) or text(x) for x in records]
 
 
 def best(found: list[SearchMatch], words: list[str], step: int | None = None) -> list[SearchMatch]:
