@@ -77,6 +77,14 @@ class Module:
         has_suffix = dot and suffix.isdecimal() and len(suffix) <= _MOST_DIGITS
         return f"{stem if has_suffix else base}.{self._last_suffix}"
 
+    def skip_names(self, count: int) -> None:
+        """For instructions that are shared instead of being made again.
+
+        Stored fusion choices hold the names that passes give, so later ones must not shift.
+        """
+        for _ in range(count):
+            self.fresh_name("")
+
     def retire_names(self, names: Iterable[str]) -> None:
         """`fresh_name` will pass over their suffixes, as if it had given them out."""
         self._retired_suffixes |= set(_suffixes(names))

@@ -58,11 +58,16 @@ class Builder:
     """
 
     def __init__(
-        self, add: Add, define: Define | None = None, combiners: Combiners | None = None
+        self,
+        add: Add,
+        define: Define | None = None,
+        combiners: Combiners | None = None,
+        skip_names: Callable[[int], None] = lambda _: None,
     ) -> None:
         self._add = add
         self._define = define
         self._combiners = {} if combiners is None else combiners
+        self._skip_names = skip_names
 
     def op(
         self, opcode: str, *operands: Instruction, shape: Shape | None = None, **attrs: Any
@@ -299,7 +304,9 @@ class Builder:
 
     def combiner(self, opcode: str, dtype: DType) -> Callee:
         """The computation that applies a binary op to two scalars."""
-        if (opcode, dtype) not in self._combiners:
+        if (opcode, dtype) in self._combiners:
+            self._skip_names(4)  # its own, its parameters' and its root's
+        else:
             scalars = [array_shape(dtype)] * 2
             made = self.computation(opcode, scalars, lambda b, x, y: b.op(opcode, x, y))
             self._combiners[opcode, dtype] = made

@@ -17,7 +17,8 @@ def builder(rewriter: Rewriter, computation: Computation, like: Instruction | No
         rewriter.set_root(callee, build(builder(rewriter, callee, like)))
         return callee.name
 
-    return Builder(partial(rewriter.add, computation, like=like), define, rewriter.combiners)
+    add = partial(rewriter.add, computation, like=like)
+    return Builder(add, define, rewriter.combiners, rewriter.module.skip_names)
 
 
 def replace(
@@ -96,21 +97,15 @@ def copy_into(
     source: Computation,
     given: Mapping[int, Instruction],
     metadata: Callable[[str], str] = str,
-    earlier: Mapping[int, Instruction] = {},
 ) -> dict[int, Instruction]:
     """Clone `source`'s instructions into `target`, and give the clones by their origins' ids.
 
     The ids in `given` are not cloned, but replaced. `metadata` may rewrite that of each clone.
-    The `earlier` clones are used again.
     """
     clones, is_ordered = dict(given), source.has_any_control_edges
     for each in source.post_order():
         if each.id in given:
             rewriter.note_replacement(each, given[each.id])
-            continue
-        if each.id in earlier:
-            clones[each.id] = earlier[each.id]
-            rewriter.module.fresh_name(each.name)  # stored fusion choices rely on the later names
             continue
         operands = [clones[id].id for id in each.operands]
         clone = clones[each.id] = rewriter.add_clone(

@@ -8,7 +8,6 @@ from hloscope.errors import UnsupportedHlo
 from hloscope.ir import Computation, Instruction, Literal, Module, Shape
 from hloscope.ir.attribute_text import legal_name, quoted
 from hloscope.ir.attributes import CALLEE_ATTRIBUTES
-from hloscope.ir.computation import per_computation
 from hloscope.ir.devices import declared_devices, replicas
 from hloscope.ir.spmd import WHOLE_ARRAYS, flagged, has_flag, virtual_devices
 from hloscope.ops.shard_map import with_manual_axes
@@ -124,9 +123,8 @@ def _require_bounded_size(module: Module, callees_first: list[Computation]) -> N
 def _inline_all(rewriter: Rewriter, computation: Computation) -> None:
     """Outermost calls first, so that each instruction is copied only to where it ends up."""
     pending = [each.id for each in computation.with_opcode(_CALLS)]
-    scalars: dict[int, Instruction] = {}
     for id in pending:
-        added = _inline(rewriter, computation, computation[id], scalars)
+        added = _inline(rewriter, computation, computation[id])
         pending += [each.id for each in added if each.opcode in _CALLS]
     if computation.with_opcode(_WAITS):
         for each in computation.post_order():
@@ -134,16 +132,12 @@ def _inline_all(rewriter: Rewriter, computation: Computation) -> None:
                 _stop_waiting(rewriter, computation, computation[each.id])
 
 
-def _inline(
-    rewriter: Rewriter, computation: Computation, call: Instruction, scalars: dict[int, Instruction]
-) -> list[Instruction]:
-    """`scalars` has the clones of those that all calls of one function share."""
+def _inline(rewriter: Rewriter, computation: Computation, call: Instruction) -> list[Instruction]:
     callee, operands = rewriter.module.computations[call.callees[0]], computation.operands(call)
     given = dict(zip((each.id for each in callee.parameters), operands, strict=True))
-    clones = editing.copy_into(rewriter, computation, callee, given, _scoping(call), scalars)
+    clones = editing.copy_into(rewriter, computation, callee, given, _scoping(call))
     result = clones[callee.root_id]
-    added = [clone for id, clone in clones.items() if id not in given and id not in scalars]
-    scalars |= {id: clones[id] for id in _scalar_constants(callee)}
+    added = [clone for id, clone in clones.items() if id not in given]
     # In a scheduled module, edges around a fusion guard the buffers of an earlier compilation.
     if not (call.opcode == "fusion" and rewriter.module.attrs.get("is_scheduled")):
         successor = None if callee.root_id in given else result
@@ -154,22 +148,9 @@ def _inline(
         result = build.pack(build.pack(*operands), result, *context)
     rewriter.replace_uses(computation, call, result)
     rewriter.remove(computation, call)
-    why = f"{call} is replaced by the {len(clones) - len(given)} instruction(s) of {callee.name}"
+    why = f"{call} is replaced by the {len(added)} instruction(s) of {callee.name}"
     rewriter.record("inline", why, call)
     return added
-
-
-@per_computation
-def _scalar_constants(callee: Computation) -> list[int]:
-    """They and their broadcasts, unless one is the root. Control edges would tie calls together."""
-    found: dict[int, None] = {}
-    for each in (
-        () if callee.has_any_control_edges else callee.with_opcode({"constant", "broadcast"})
-    ):
-        is_scalar = each.shape.is_array and not each.shape.dims and not each.operands
-        if is_scalar or (each.operands and each.operands[0] in found):
-            found[each.id] = None
-    return [id for id in found if id != callee.root_id]
 
 
 def _stop_waiting(rewriter: Rewriter, computation: Computation, each: Instruction) -> None:

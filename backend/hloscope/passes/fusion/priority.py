@@ -27,7 +27,7 @@ _NEAR_ENOUGH = 0.8  # a merge that saves this share of the queue's best bound is
 _RECOMPUTING, _MULTI_OUTPUT = 0.7, 0.55
 # What a merge of large kernels saves is taken to hold until they have grown this much.
 _LARGE, _REGROWN = 48, 1.25
-_GLANCE = 12  # groups looked at for a cycle before weighing: a long search costs more than that
+_GLANCE = 4  # groups looked at for a cycle before weighing: a long search costs more than that
 _MIN_SHARED = 256  # bytes
 
 Families = tuple[int, ...]

@@ -35,7 +35,15 @@ def store_tied_values(rewriter: Rewriter, computation: Computation) -> None:
             tied.setdefault(_behind(computation, id, {"broadcast"}).id, each)
     for id, user in tied.items():
         value = computation[id]
-        barrier = rewriter.add(computation, "opt-barrier", value.shape, [value], like=value)
+        # It takes no number, since stored fusion choices hold those that later instructions get.
+        barrier = value._replace(
+            id=rewriter.module.fresh_id(),
+            name=f"stored_{value.name}",
+            opcode="opt-barrier",
+            operands=(id,),
+            attrs={},
+        )
+        rewriter.note_source(rewriter.put(computation, barrier), value)
         rewriter.replace_uses(computation, value, barrier)
         why = f"{user} may compare {value} with itself, so it is stored, and rounded only once"
         rewriter.record("store_tied_value", why, value, user)
