@@ -1,6 +1,9 @@
+import random
 import re
 
 import hloscope
+from hloscope.codegen.kernels import _alias_marks
+from hloscope.passes.buffers import BufferSlice
 from support.devices import REDUCERS, check_everywhere, module_of
 
 
@@ -30,6 +33,15 @@ def test_a_buffer_that_is_overwritten_is_neither():
     assert marks(kernel) == ["", "noalias readonly ", ""]
     assert kernel.llvm_ir().count("!invariant.load") == 1
     assert len(re.findall(r"ld\.global\.nc", kernel.ptx())) == 1
+
+
+def test_the_marks_follow_from_which_bytes_two_arrays_share():
+    rng = random.Random(0)
+    for _ in range(500):
+        slices = [BufferSlice(*map(rng.randint, (0, 0, 1), (1, 12, 5))) for _ in range(6)]
+        held = [{(at, byte) for byte in range(start, start + size)} for at, start, size in slices]
+        met = [[n for n, other in enumerate(held) if own & other] for own in held]
+        assert _alias_marks(slices, inputs=4) == tuple((len(x) == 1, max(x) < 4) for x in met)
 
 
 def test_a_tile_is_never_invariant():

@@ -50,6 +50,14 @@ def test_the_memory_view_counts_the_workspace(context):
     )
 
 
+@pytest.mark.parametrize("depth", [2, 3, 5, 8])
+def test_heads_shallower_than_a_vector(depth):
+    module = hloscope.parse(causal_attention(70, depth=depth))
+    executable, inputs = hloscope.compile(module, "cpu"), make_inputs(module)
+    assert emitters(executable.kernels) == ["attention"]
+    assert_agree(module, executable.run(inputs), hloscope.evaluate(module, inputs))
+
+
 @pytest.mark.parametrize(("low", "shift"), [("-inf", 0), ("-inf", -40), ("-1e30", -40), ("-3", 0)])
 def test_skipping_keys_changes_no_result(low, shift):
     """A negative shift masks whole rows, and -3 leaves masked keys a weight."""

@@ -64,6 +64,29 @@ def test_users_that_a_clone_has_listed_outlast_its_edit(edit):
     assert {id: original.user_ids(id) for id in users} == users
 
 
+def test_callers_and_opcodes_follow_edits_and_stay_apart_in_clones():
+    rng, bodies = random.Random(0), [hloscope.parse(TEXT).entry]
+    like = bodies[0][A]
+    for id in range(10, 400):
+        body, attrs = rng.choice(bodies), rng.choice([{}, {"to_apply": f"f{id % 7}"}])
+        added = [each for each in body.records if each >= 10]
+        match rng.randrange(6):
+            case 0:
+                bodies.append(body.clone())
+            case 1:
+                body.reorder(rng.sample(list(body.records), len(body)))
+            case 2 if added:
+                body.remove(rng.choice(added))
+            case kind:
+                place = rng.choice(added) if kind == 3 and added else id
+                body.put(like._replace(id=place, opcode=f"op{id % 50}", attrs=attrs))
+        for each in bodies:
+            callers = [x for x in each.instructions if x.callees]
+            assert each.callers == callers
+            assert set(each.callees) == {x.attrs["to_apply"] for x in callers}
+            assert each.possible_opcodes >= {x.opcode for x in each.instructions}
+
+
 def test_operands_of_a_wide_tuple_are_replaced_as_put_would():
     choose, count = random.Random(0).choice, 100
     lines = [f"p{n} = f32[] parameter({n})" for n in range(count)]

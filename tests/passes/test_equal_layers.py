@@ -1,21 +1,27 @@
-"""Fusion of generated models, whose layers it searches once."""
+"""Passes over generated models, whose layers they search once."""
 
 import random
+from dataclasses import replace
+from itertools import combinations
 from unittest.mock import patch
 
 import pytest
 
 from hloscope.hardware import H100, host
 from hloscope.inputs.arrays import make_inputs
+from hloscope.ir.traversal import post_order
 from hloscope.passes.context import Context, Options
 from hloscope.passes.fusion.cost_model import CostModel
 from hloscope.passes.fusion.edits import FusedGroup
+from hloscope.passes.fusion.history import Merged
 from hloscope.passes.fusion.verdicts import FusionVerdict
+from hloscope.passes.layout.solver import Solver
 from hloscope.passes.pipeline import optimize
 from hloscope.passes.trace import replay
 from hloscope.reference.evaluator import evaluate
 from hloscope.text import parse
 from hloscope.validation.verifier import verify
+from support.devices import module_of
 from support.passes import assert_same_bits
 from support.random_layers import random_layers
 
@@ -75,3 +81,43 @@ def test_more_layers_take_hardly_more_tries_and_each_has_its_own_decisions(seed)
     (tries, merges), (more_tries, more_merges) = counts(6), counts(24)
     assert more_merges > 3.5 * merges
     assert more_tries < 2 * tries
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_union_that_is_looked_up_has_the_structure_of_its_own_instructions(seed):
+    step = around_fusion(parse(random_layers(seed, 8)), Context(H100))[1]
+    ((graph, _),) = step.result.computations
+    unions = [group for it in graph.history if isinstance(it, Merged) for group in it.new]
+    assert len({group.form for group in unions}) < len(unions)
+    for group in unions:
+        assert graph.plans.structure(replace(group, structure=None)) == group.structure
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_group_that_is_surely_between_two_is_on_a_path(seed):
+    step = around_fusion(parse(random_layers(seed, 8)), Context(H100))[1]
+    ((graph, _),) = step.result.computations
+    proofs = [(*pair, graph.surely_between(*pair)) for pair in combinations(graph.groups(), 2)]
+    assert any(between for *_, between in proofs)
+    for early, late, between in filter(all, proofs):
+        assert between in graph.producers(late)
+        assert between in post_order(graph.consumers(early), graph.consumers)
+
+
+def test_equal_layers_repeat_a_layouts_search_only_as_far_as_the_first_had_to_go():
+    def searches(layers):
+        lines = ["x0 = f32[14,14] parameter(0)"]
+        for n in range(layers):
+            lines += [
+                f"w{n} = f32[14,14] parameter({n + 1})",
+                f"y{n} = dot(x{n}, w{n}), lhs_contracting_dims={{0}}, rhs_contracting_dims={{1}}",
+                f"z{n} = dot(y{n}, w{n}), lhs_contracting_dims={{0}}, rhs_contracting_dims={{0}}",
+                f"x{n + 1} = add(z{n}, x{n})",
+            ]
+        with patch.object(Solver, "push", autospec=True, side_effect=Solver.push) as push:
+            copies = optimize(module_of("\n".join(lines)), Context(H100)).copies
+        return sum("reach" not in call.kwargs for call in push.call_args_list), copies
+
+    (few, copies), (many, more_copies) = searches(6), searches(24)
+    assert 0 < few == many
+    assert copies == more_copies == []

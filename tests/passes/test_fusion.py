@@ -199,3 +199,14 @@ def test_more_equal_layers_take_no_more_plans(monkeypatch):
         return planner.call_count
 
     assert plans(12) == plans(3) > 0
+
+
+def test_small_kernels_on_a_cpu_share_a_launch_in_few_enough_ways_to_repeat():
+    lines = [f"x{n} = f32[{64 + n % 2}] parameter({n})\ny{n} = tanh(x{n})" for n in range(96)]
+    module = module_of(
+        "\n".join([*lines, f"ROOT all = tuple({', '.join(f'y{n}' for n in range(96))})"])
+    )
+    kernels = hloscope.compile(module, "cpu").kernels
+    assert [len(each.slices) for each in kernels] == [32] * 6
+    assert len({each.key for each in kernels}) == 1
+    assert len(hloscope.compile(module, "simulator").kernels) == 2

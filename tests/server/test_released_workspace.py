@@ -10,6 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from hloscope.text import parse
+from support.passes import after
 from support.serving import client_of, serving
 
 RELEASED = Path(__file__).with_name("released")
@@ -74,6 +76,36 @@ def test_every_upload_and_variant_opens(released):
 def test_forced_and_forbidden_fusions(released, name, variant, pair, is_forced):
     plain, changed = views(released, name, variant)
     assert (are_fused(plain, *pair), are_fused(changed, *pair)) == (not is_forced, is_forced)
+
+
+def test_passes_give_the_names_that_stored_choices_hold():
+    """These are 0.1.0's. It made a reducer for each dot, and stored no tied value."""
+    module = parse("""
+        max { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = f32[] maximum(a, b) }
+        ENTRY main {
+          x = f32[4,8] parameter(0)
+          w = f32[8,8] parameter(1)
+          long = f32[1048576] parameter(2)
+          once = f32[4,8] dot(x, w), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+          twice = f32[4,8] dot(once, w), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+          low = f32[] constant(-inf)
+          top = f32[4] reduce(twice, low), dimensions={1}, to_apply=max
+          tops = f32[4,8] broadcast(top), dimensions={0}
+          wins = pred[4,8] compare(twice, tops), direction=EQ
+          largest = f32[] reduce(long, low), dimensions={0}, to_apply=max
+          ROOT all = (pred[4,8], f32[]) tuple(wins, largest)
+        }""")
+    entry = after(["inline", "lower-dots", "cse", "layout-assignment", "split"], module).entry
+    assert entry.with_opcode({"opt-barrier"})
+    assert [each.name for each in entry.with_opcode({"multiply", "reduce"})] == [
+        "multiply.4",
+        "reduce.10",
+        "multiply.14",
+        "reduce.20",
+        "top",
+        "reduce.23",
+        "reduce.24",
+    ]
 
 
 def test_a_layout(released):

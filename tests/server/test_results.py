@@ -119,3 +119,17 @@ def test_threads_that_ask_for_the_same_whole_result_work_it_out_once():
     with ThreadPoolExecutor(4) as threads:
         answers = threads.map(lambda _: (all_ask.wait(), slow(owner))[1], range(4))
     assert [*answers] == [1] * 4
+
+
+def test_graphs_are_prepared_after_the_summary_and_once_for_all_variants(stored, monkeypatch):
+    done = []
+    monkeypatch.setattr(jobs, "kept_view", lambda *_: None)
+    monkeypatch.setattr(jobs, "summary", lambda _: done.append("summary"))
+    for _ in jobs.prepare_graphs(stored):
+        done.append("graph")
+    session = jobs._session(stored)
+    changed = [row.number for row in session.rows() if row.number and row.changed]
+    assert done == ["summary", *["graph"] * len(changed)]
+    assert all("marks" in vars(session.snapshot(step)) for step in changed)
+    other = stored._replace(variant=replace(stored.variant, forbidden_fusions=(("e", "t"),)))
+    assert jobs._session(other).snapshot(changed[0]) is session.snapshot(changed[0])

@@ -3,14 +3,14 @@
 from support.devices import REDUCERS
 
 
-def causal_attention(length, root="", low="-inf", shift=0):
+def causal_attention(length, root="", low="-inf", shift=0, depth=16):
     """Query i sees the keys up to i + `shift`."""
     return f"""HloModule attention
     {REDUCERS}
     ENTRY main {{
-      q = f32[2,{length},16] parameter(0)
-      k = f32[2,{length},16] parameter(1)
-      v = f32[2,{length},16] parameter(2)
+      q = f32[2,{length},{depth}] parameter(0)
+      k = f32[2,{length},{depth}] parameter(1)
+      v = f32[2,{length},{depth}] parameter(2)
       scores = f32[2,{length},{length}] dot(q, k), lhs_batch_dims={{0}}, rhs_batch_dims={{0}},
         lhs_contracting_dims={{2}}, rhs_contracting_dims={{2}}
       query = s32[2,{length},{length}] iota(), iota_dimension=1
@@ -31,7 +31,8 @@ def causal_attention(length, root="", low="-inf", shift=0):
       total = reduce(powers, zero), dimensions={{2}}, to_apply=add_f32
       totals = f32[2,{length},{length}] broadcast(total), dimensions={{0,1}}
       weights = divide(powers, totals)
-      {"" if root else "ROOT "}result = f32[2,{length},16] dot(weights, v), lhs_batch_dims={{0}},
-        rhs_batch_dims={{0}}, lhs_contracting_dims={{2}}, rhs_contracting_dims={{1}}
+      {"" if root else "ROOT "}result = f32[2,{length},{depth}] dot(weights, v),
+        lhs_batch_dims={{0}}, rhs_batch_dims={{0}},
+        lhs_contracting_dims={{2}}, rhs_contracting_dims={{1}}
       {root}
     }}"""
