@@ -1,3 +1,4 @@
+import subprocess
 import sys
 from dataclasses import replace
 
@@ -82,3 +83,21 @@ def test_an_error_in_any_thread_is_raised_here(texts):
     with pytest.raises(CompilerBug, match="LLVM rejects a kernel"):
         cache.compile_all(texts, llvm.host_machine(0))
     assert sys.getswitchinterval() == before
+
+
+def test_a_rejected_kernel_that_is_kept_in_a_cycle_does_not_end_the_process():
+    script = r"""
+import gc
+from hloscope.codegen import llvm
+def reject():
+    try:
+        llvm.cpu_machine().parse("define i32 @f() { %a = add i32 %a, 1  ret i32 %a }")
+    except Exception as error:
+        kept = error
+        print(type(kept).__name__)
+for _ in range(5):
+    reject()
+    gc.collect()
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "CompilerBug\n" * 5)

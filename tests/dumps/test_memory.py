@@ -289,3 +289,13 @@ def test_a_donor_that_fits_no_result_is_not_told_to_be_donated(header):
     (copy,) = copies(open_session(find_modules(text.encode())[0], Variant()))
     assert "is donated" in copy.why + copy.remedy
     assert "donate_argnums" not in copy.remedy
+
+
+def test_memory_is_unknown_where_an_element_is_taken_from_an_array():
+    text = b"""HloModule m, is_scheduled=true
+        ENTRY main {
+          p = f32[8] parameter(0)
+          ROOT r = f32[8] get-tuple-element(p), index=0
+        }"""
+    session = open_session(find_modules(text, "m.hlo")[0], Variant())
+    assert summary(session).totals.peak_bytes is None

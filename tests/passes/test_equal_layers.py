@@ -11,6 +11,7 @@ from hloscope.hardware import H100, host
 from hloscope.inputs.arrays import make_inputs
 from hloscope.ir.traversal import post_order
 from hloscope.passes.context import Context, Options
+from hloscope.passes.fusion.choices import amended
 from hloscope.passes.fusion.cost_model import CostModel
 from hloscope.passes.fusion.edits import FusedGroup
 from hloscope.passes.fusion.history import Merged
@@ -96,12 +97,14 @@ def test_a_union_that_is_looked_up_has_the_structure_of_its_own_instructions(see
 @pytest.mark.parametrize("seed", range(6))
 def test_a_group_that_is_surely_between_two_is_on_a_path(seed):
     step = around_fusion(parse(random_layers(seed, 8)), Context(H100))[1]
-    ((graph, _),) = step.result.computations
-    proofs = [(*pair, graph.surely_between(*pair)) for pair in combinations(graph.groups(), 2)]
-    assert any(between for *_, between in proofs)
-    for early, late, between in filter(all, proofs):
-        assert between in graph.producers(late)
-        assert between in post_order(graph.consumers(early), graph.consumers)
+    ((searched, _),) = step.result.computations
+    fused = [(it.producer, it.consumer) for it in step.records(FusionVerdict) if it.fused]
+    for graph in searched, amended(searched, Options(forbidden_fusions=frozenset(fused[::3]))):
+        proofs = [(*pair, graph.surely_between(*pair)) for pair in combinations(graph.groups(), 2)]
+        assert any(between for *_, between in proofs)
+        for early, late, between in filter(all, proofs):
+            assert between in graph.producers(late)
+            assert between in post_order(graph.consumers(early), graph.consumers)
 
 
 def test_equal_layers_repeat_a_layouts_search_only_as_far_as_the_first_had_to_go():

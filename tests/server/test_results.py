@@ -1,9 +1,11 @@
 """Finished views outlast their session, and are never stale."""
 
+import gc
 import json
 import shutil
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from types import SimpleNamespace
@@ -17,6 +19,7 @@ from hloscope.sessions.variants import Variant
 from hloscope.views.copies import copies
 from hloscope.views.kernels import kernel_rows
 from hloscope.views.memory import memory
+from hloscope.views.search import search
 from hloscope.views.source.lines import line_table
 from hloscope.views.source.peak import peak
 from hloscope.views.summary import summary
@@ -133,3 +136,12 @@ def test_graphs_are_prepared_after_the_summary_and_once_for_all_variants(stored,
     assert all("marks" in vars(session.snapshot(step)) for step in changed)
     other = stored._replace(variant=replace(stored.variant, forbidden_fusions=(("e", "t"),)))
     assert jobs._session(other).snapshot(changed[0]) is session.snapshot(changed[0])
+
+
+def test_a_session_that_has_left_the_cache_is_freed(stored):
+    list(jobs.prepare_graphs(stored))
+    jobs.view(stored, search, 0, None, "exp", True)
+    session = weakref.ref(jobs._session(stored))
+    jobs._session.cache_clear()
+    gc.collect()
+    assert session() is None

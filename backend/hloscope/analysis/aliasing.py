@@ -45,8 +45,7 @@ class Aliasing:
             self.update(region.computation)
 
     def at(self, id: int, index: ShapeIndex = ()) -> HloValue:
-        tree = self._trees[id]
-        return leaf_at(self._trees[id], index) if isinstance(tree, list) else tree
+        return leaf_at(self._trees[id], index)
 
     def values(self, id: int, index: ShapeIndex = ()) -> Iterable[tuple[ShapeIndex, HloValue]]:
         tree = self._trees[id]

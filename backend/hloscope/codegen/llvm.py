@@ -83,10 +83,13 @@ class Machine:
 
     def parse(self, text: str) -> LlvmModule:
         # A context of its own lets the module's types and constants be freed with it.
+        module = None
         try:
             module = llvm.parse_assembly(text, llvm.create_context())
             module.verify()
         except RuntimeError as error:
+            if module is not None:  # the cycle collector might free its context first
+                module.close()
             raise CompilerBug(f"LLVM rejects a kernel: {error}") from error
         module.triple, module.data_layout = self._triple, self._data_layout
         return module

@@ -240,15 +240,17 @@ class Value:
         return self.intrinsic("fmuladd", factor, addend)
 
     def all(self) -> Value:
-        return self._reduce("and")
+        return self.across_lanes("and")
 
     def any(self) -> Value:
-        return self._reduce("or")
+        return self.across_lanes("or")
 
-    def _reduce(self, op: str) -> Value:
+    def across_lanes(self, op: str) -> Value:
         if self.lanes == 1:
             return self
-        return self.function.call(f"llvm.vector.reduce.{op}.v{self.lanes}i1", "i1", self)
+        return self.function.call(
+            f"llvm.vector.reduce.{op}.{mangled(self.type, self.lanes)}", self.type, self
+        )
 
     def __getitem__(self, lane: int) -> Value:
         if self.lanes == 1:

@@ -75,8 +75,8 @@ def _inside_a_call(
 def _liveness(hlo: ModuleIndex, aliasing: type[Aliasing]) -> Liveness | None:
     try:
         return Liveness(aliasing(hlo.module))
-    except (LookupError, ValueError, TypeError, HloError):  # an excerpt, or wrong shapes
-        return None
+    except (AssertionError, LookupError, ValueError, TypeError, HloError):
+        return None  # an excerpt, or wrong shapes
 
 
 def _times_of(hlo: ModuleIndex, liveness: Liveness) -> Times:

@@ -66,18 +66,21 @@ class ModuleIndex:
         order: list[Instruction] = []
         callers: dict[str, list[Instruction]] = {}
         bodies = self.module.computations
-        calls = {id: names for body in bodies.values() for id, names in body.calls.items()}
+        calls: dict[int, tuple[str, ...]] = {}
+        for body in bodies.values():
+            calls.update(body.calls)
         pending = [iter(listed(self.module.entry))]
         while pending:
             for each in pending[-1]:
                 if names := calls.get(each.id):
                     if fresh := [name for name in names if name not in callers and name in bodies]:
-                        callers |= {name: [] for name in fresh}
-                        inner = [bodies[name] for name in dict.fromkeys(fresh)]
-                        if len(inner) == 1 and not inner[0].calls:  # as most fusions and reducers
-                            order += listed(inner[0])
+                        for name in fresh:
+                            callers[name] = []
+                        if len(fresh) == 1 and not bodies[fresh[0]].calls:  # as most callees
+                            order += listed(bodies[fresh[0]])
                         else:
-                            pending += iter([each]), *[iter(listed(body)) for body in inner]
+                            inner = [iter(listed(bodies[name])) for name in dict.fromkeys(fresh)]
+                            pending += iter([each]), *inner
                             break
                     for name in names:
                         callers.get(name, []).append(each)

@@ -28,7 +28,7 @@ def subtree(tree: "Tree[Leaf]", index: ShapeIndex) -> "Tree[Leaf]":
 
 
 def leaf_at(tree: "Tree[Leaf]", index: ShapeIndex = ()) -> Leaf:
-    found = subtree(tree, index)
+    found = subtree(tree, index) if index else tree
     assert not isinstance(found, list)
     return found
 

@@ -62,7 +62,7 @@ def estimate(
         for name in loop.variables:
             extents[name] = loop.high + 1
             nests[name] = nests.get(name, loop.variables) | nest(index)
-        if each := OPS[records[id].opcode].cost:
+        if each := weight(records[id]):
             operations += each * (counts.get(index) or count(index)) * (loop.high + 1)
 
     # Reads of one array at addresses that differ by a constant, as in a stencil, are one stream.

@@ -15,7 +15,7 @@ from hloscope.sessions.session import Session, memoized
 from hloscope.sessions.snapshot import Snapshot
 
 _MAX_HITS = 50
-_KEPT_STEPS, _KEPT_OF_A_DUMP = 24, 4
+_KEPT_STEPS, _KEPT_OF_A_DUMP = 24, 3
 # A scope such as `layer_3`, which is what tells the same op of two layers apart.
 _NUMBERED = re.compile(r"[0-9]\)*$")
 

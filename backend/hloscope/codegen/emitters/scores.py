@@ -8,7 +8,7 @@ from hloscope.codegen.emitters.contraction import as_element
 from hloscope.codegen.fused import FusedEmitter
 from hloscope.codegen.scalar.reducer import Accumulator
 from hloscope.codegen.scalar.storage import storage_type, widen
-from hloscope.codegen.values import Value, mangled
+from hloscope.codegen.values import Value
 from hloscope.indexing.expr import ZERO, Expr
 from hloscope.indexing.point import Point
 from hloscope.ir import DType
@@ -34,8 +34,7 @@ class Magnitude:
         self._largest.set(self._largest.get().intrinsic("umax", abs(value).as_bits()))
 
     def bits(self) -> Value:
-        x = self._largest.get()
-        return self._k.call(f"llvm.vector.reduce.umax.{mangled(x.type, x.lanes)}", x.type, x)
+        return self._largest.get().across_lanes("umax")
 
 
 def is_seen(fused: FusedEmitter, mask: Mask, point: Point) -> Value:

@@ -143,7 +143,9 @@ class BufferAssignment:
             kind = kinds[place.allocation]
             start = buffer.start if kind in ("temp", "result") else 0
             first, values = buffer.values[0], buffer.values
-            ids = tuple({x.instruction: None for x in values}) if len(values) > 1 else first[:1]
+            ids: tuple[int, ...] = (first.instruction,)
+            if len(values) > 1:
+                ids = tuple({each.instruction: None for each in values})
             end = buffer.end if kind == "temp" else last
             ranges.append(LiveRange(kind, start, end, place, ids, first.shape_index))
         return ranges

@@ -19,9 +19,8 @@ def meeting(graph: FusionGraph, first: Group, second: Group) -> tuple[Instructio
     for id in first.outputs:
         if id in second.inputs:
             records = computation.records
-            for member in second.members:
-                if id in records[member].operands:
-                    return records[id], records[member]
+            readers = [each for each in second.members if id in records[each].operands]
+            return records[id], records[max(readers, key=graph.rank.__getitem__)]
     return graph.name(first), graph.name(second)
 
 

@@ -39,7 +39,7 @@ class _Seed:
             return False
         if opcode == "constant":
             return True
-        for ids in graph.forbidden.values() if graph.forbidden else ():
+        for ids in graph.forbidden.values():
             if op.id in ids and not ids.isdisjoint(group.members):
                 return False
         return (

@@ -33,15 +33,16 @@ def store_tied_values(rewriter: Rewriter, computation: Computation) -> None:
     for each, common in zip(comparing, _common_sources(sides, sources), strict=True):
         for id in common:
             tied.setdefault(_behind(computation, id, {"broadcast"}).id, each)
+    taken = {each.name for each in computation.records.values()} if tied else set()
     for id, user in tied.items():
         value = computation[id]
         # It takes no number, since stored fusion choices hold those that later instructions get.
+        name = f"stored_{value.name}"
+        while name in taken:
+            name = f"stored_{name}"
+        taken.add(name)
         barrier = value._replace(
-            id=rewriter.module.fresh_id(),
-            name=f"stored_{value.name}",
-            opcode="opt-barrier",
-            operands=(id,),
-            attrs={},
+            id=rewriter.module.fresh_id(), name=name, opcode="opt-barrier", operands=(id,), attrs={}
         )
         rewriter.note_source(rewriter.put(computation, barrier), value)
         rewriter.replace_uses(computation, value, barrier)

@@ -51,9 +51,8 @@ from hloscope.validation.support import obstacles, unknown_ops
 
 # Sessions that share a step also share what has been worked out from it.
 _indexes: WeakValueDictionary[Module, ModuleIndex] = WeakValueDictionary()
-_snapshots: WeakValueDictionary[tuple[int, ModuleIndex, ModuleIndex], Snapshot] = (
-    WeakValueDictionary()
-)
+# By the indexes' ids: as keys they would keep their snapshots alive, through their memos.
+_shared_snapshots: WeakValueDictionary[tuple[int, int, int], Snapshot] = WeakValueDictionary()
 
 
 class CompilerSession(Session):
@@ -318,8 +317,7 @@ class CompilerSession(Session):
                     raise
                 if step is None:
                     return False
-                key = len(self._steps), _index_of(step.module), self._snapshots[-1].index
-                self._snapshots.append(_snapshots.setdefault(key, Snapshot(*key)))
+                self._snapshots.append(_snapshot_after(self._snapshots[-1], step.module))
                 self._id_limits.append(step.module.next_id)
                 self._steps.append(step)
         return True
@@ -365,6 +363,11 @@ class CompilerSession(Session):
 
 def _index_of(module: Module) -> ModuleIndex:
     return _indexes.setdefault(module, ModuleIndex(module))
+
+
+def _snapshot_after(last: Snapshot, module: Module) -> Snapshot:
+    new = Snapshot(last.step + 1, _index_of(module), last.index)
+    return _shared_snapshots.setdefault((new.step, id(new.index), id(new.before)), new)
 
 
 @per_computation
