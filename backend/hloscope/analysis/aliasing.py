@@ -81,9 +81,7 @@ class Aliasing:
             elif each.opcode == "tuple":
                 trees[each.id] = [trees[id] for id in each.operands]
             elif each.opcode == "get-tuple-element":
-                whole = trees[each.operands[0]]
-                assert isinstance(whole, list)
-                trees[each.id] = whole[each.attrs["index"]]
+                trees[each.id] = subtree(trees[each.operands[0]], (each.attrs["index"],))
             elif each.opcode in ALIASES:
                 trees[each.id] = trees[each.operands[0]]
             else:

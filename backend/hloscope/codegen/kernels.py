@@ -172,7 +172,8 @@ def kernels_of(compilation: Compilation) -> list[Kernel]:
     kernels, absorbed = [], set[int]()
     for computation, _, caller, _ in regions(module):
         for op in () if caller and caller.id in absorbed else computation.with_opcode(_PLANNED):
-            shapes = _leaves([*computation.operand_shapes(op), op.shape])
+            wholes = [*computation.operand_shapes(op), op.shape]
+            shapes = tuple([leaf for whole in wholes for _, leaf in whole.leaves()])
             if not all(shape.is_array and not shape.dynamic for shape in set(shapes)):
                 continue
             # Most loops are no kernel, and their bodies are too large to hash in vain.
@@ -209,16 +210,6 @@ def _plan(
     if key not in memo:  # the variants of a compilation share their fusions' bodies
         memo[key] = plan_fused_dots(subgraph, hardware) or plan_kernel(subgraph, hardware, tiles)
     return subgraph, inputs, memo[key]
-
-
-def _leaves(shapes: list[Shape]) -> tuple[Shape, ...]:
-    found: list[Shape] = []
-    for shape in shapes:
-        if shape.is_tuple:
-            found += _leaves(list(shape.elements))
-        else:
-            found.append(shape)
-    return tuple(found)
 
 
 def _alias_marks(slices: Sequence[BufferSlice], inputs: int) -> tuple[tuple[bool, bool], ...]:

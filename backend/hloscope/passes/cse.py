@@ -37,9 +37,7 @@ def _merge_equals(rewriter: Rewriter, computation: Computation, hashes: Fingerpr
         first = first_of.setdefault(_key(each, hashes), each)
         if first is each or must_stay(rewriter.module, each):
             continue
-        if computation.has_any_control_edges and (
-            computation.has_control_edges(each) or computation.has_control_edges(first)
-        ):
+        if computation.has_control_edges(each) or computation.has_control_edges(first):
             why = f"{each} equals {first}, but a control edge orders one of them"
             rewriter.decline("common_subexpression", why, each, first)
         else:

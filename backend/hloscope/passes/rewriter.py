@@ -206,12 +206,14 @@ class Rewriter:
         return tuple(self.decisions) if self._deferred is None else self._deferred
 
     def _has_early_caller(self) -> bool:
-        """Whether an edit has left a computation before one that it calls."""
+        """Whether an edit may have left a computation before one that it calls."""
         computations = self.module.computations
         if not self._touched:
             return False
+        if self._deferred is not None:  # its edits are not known yet
+            return True
         place = {name: number for number, name in enumerate(computations)}
-        return self._deferred is not None or any(
+        return any(
             place.get(callee, 0) > place[name]
             for name in self._touched.keys() & place.keys()
             for callee in computations[name].callees

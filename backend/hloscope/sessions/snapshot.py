@@ -53,9 +53,7 @@ class Snapshot:
         for id in filter(new.__contains__, edited + suspects):
             if id not in old:
                 marks[id] = "added"
-            elif old[id].shape is not new[id].shape or _line(self.before, id) != _line(
-                self.index, id
-            ):
+            elif _line(self.before, id) != _line(self.index, id):
                 marks[id] = "changed"
         return marks | {id: "removed" for id in old if id not in new}
 

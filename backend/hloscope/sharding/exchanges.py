@@ -43,7 +43,7 @@ def is_collective(each: Instruction) -> bool:
 
 
 def holds_collective(body: Computation) -> bool:
-    return not body.possible_opcodes.isdisjoint(_EXCHANGING) and bool(body.with_opcode(_EXCHANGING))
+    return bool(body.with_opcode(_EXCHANGING))
 
 
 def exchanges(

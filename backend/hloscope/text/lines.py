@@ -11,11 +11,12 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import count
 from sys import intern
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 from hloscope.errors import Span
 from hloscope.ir import Attrs, Instruction, Shape
 from hloscope.ir.instruction import NO_ATTRS
+from hloscope.memo import Memo
 from hloscope.text.attributes import (
     CONTROL_PREDECESSORS,
     INSTRUCTION_READERS,
@@ -48,21 +49,19 @@ _LONGEST_SHARED_CONSTANT = 200
 Value = TypeVar("Value")
 
 
-class _Memo(dict[str, Value], Generic[Value]):
+def _memo(read: Callable[[str], Value | None]) -> Memo[str, Value]:
     """What `read` makes of each piece of text. One that it gives None for is a KeyError."""
 
-    def __init__(self, read: Callable[[str], Value | None]) -> None:
-        self._read = read
-
-    def __missing__(self, text: str) -> Value:
-        if (value := self._read(text)) is None:
+    def required(text: str) -> Value:
+        if (value := read(text)) is None:
             raise KeyError(text)
-        self[text] = value
         return value
+
+    return Memo(required)
 
 
 # Plain tuples, which unpack faster than named ones.
-_Head = tuple[Shape, str, int, "_Memo[Attrs] | None"]
+_Head = tuple[Shape, str, int, Memo[str, Attrs] | None]
 """Shape, opcode, the opcode's length and, for a parameter or constant, its attributes by text."""
 _Tail = tuple[Attrs, str, tuple[str, ...]]
 """Attributes, metadata and the computations that the attributes name."""
@@ -72,11 +71,11 @@ class LineReader:
     """Caches the pieces of lines that it has met so far."""
 
     def __init__(self) -> None:
-        self._shapes = _Memo(_read_shape)
-        self._heads = _Memo(self._read_head)
-        self._tails = _Memo(self._read_tail)
-        self._lists = _Memo(self._read_list)
-        self._attributes = _Memo(_read_attribute)
+        self._shapes = _memo(_read_shape)
+        self._heads = _memo(self._read_head)
+        self._tails = _memo(self._read_tail)
+        self._lists = _memo(self._read_list)
+        self._attributes = _memo(_read_attribute)
 
     def read(self, body: Body) -> bool:
         """Read instructions for as long as they are plain, and tell whether `}` closed them."""
@@ -145,7 +144,7 @@ class LineReader:
         shape = self._shapes[shape_text]
         if opcode in REWRITTEN_OPCODES or not _OPCODE.fullmatch(opcode):
             return None
-        inlines = _Memo(partial(_read_inline, opcode, shape)) if opcode in INLINE_OPCODES else None
+        inlines = _memo(partial(_read_inline, opcode, shape)) if opcode in INLINE_OPCODES else None
         return shape, intern(opcode), len(opcode), inlines
 
     def _read_tail(self, text: str) -> _Tail | None:

@@ -63,7 +63,7 @@ class CostModel:
         """It goes into all its consumers or, if that is not worth it, into those that gain."""
         graph, (id,) = self.graph, producer.outputs
         consumers = [each for each in graph.readers[id] if each.can_merge]
-        spare = -inf if self._must_stay(id, consumers) else graph.cost(producer).seconds
+        spare = -inf if self._is_still_read(id, consumers) else graph.cost(producer).seconds
         tried = []
         for consumer in consumers:
             if spare > 0 or self._added(producer, consumer).seconds < 0:
@@ -77,8 +77,8 @@ class CostModel:
                 new.append(added.group)
         return Outcome(old, new)
 
-    def _must_stay(self, id: int, consumers: list[Group]) -> bool:
-        """Whether it is still read once all `consumers` compute it for themselves."""
+    def _is_still_read(self, id: int, consumers: list[Group]) -> bool:
+        """Once all `consumers` compute it for themselves."""
         graph = self.graph
         return id == graph.computation.root_id or len(graph.readers[id]) > len(consumers)
 
@@ -105,7 +105,7 @@ class CostModel:
         consumers = [each for each in graph.readers[id] if each.can_merge]
         added = [(known[x].get(first) or self._added(first, x)).seconds for x in consumers]
         gains = -sum([each for each in added if each < 0])
-        if self._must_stay(id, consumers):
+        if self._is_still_read(id, consumers):
             return gains
         return max(gains, graph.cost(first).seconds - sum(added))
 
@@ -170,7 +170,7 @@ class CostModel:
     def seconds(self, groups: list[Group]) -> float:
         seconds = 0.0
         for group in groups:
-            seconds += (group.planned or self.graph.plan(group)).cost.seconds
+            seconds += self.graph.cost(group).seconds
         return seconds
 
     def saving(self, outcome: Outcome) -> float:

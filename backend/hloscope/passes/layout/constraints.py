@@ -44,8 +44,7 @@ def _rule(*opcodes: str) -> Callable[[Rule], Rule]:
 
 def rule_for(computation: Computation, each: Instruction) -> Rule:
     # Ops on dynamic shapes are not verified, so nothing about them can be relied on.
-    is_dynamic = computation.may_be_dynamic and has_dynamic_shapes(computation, each)
-    if is_dynamic and each.opcode not in _STRUCTURE:
+    if each.opcode not in _STRUCTURE and has_dynamic_shapes(computation, each):
         return _opaque
     return _rule_of(each.opcode)
 

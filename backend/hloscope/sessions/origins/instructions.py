@@ -190,9 +190,7 @@ class Origins:
         if counted and counted.total:
             return counted.total
         records = self.hlo.records
-        return _elementwise_work(
-            each.opcode, each.shape, *[records[id].shape for id in each.operands]
-        )
+        return _work_by_size(each.opcode, each.shape, *[records[id].shape for id in each.operands])
 
     def _inherited(self, each: Instruction) -> SourceOrigin | None:
         def earlier(it: Instruction) -> SourceOrigin | None:
@@ -239,7 +237,7 @@ def _is_wrapper(each: Instruction) -> bool:
 
 
 @lru_cache(maxsize=1 << 12)
-def _elementwise_work(opcode: str, result: Shape, *operands: Shape) -> float:
+def _work_by_size(opcode: str, result: Shape, *operands: Shape) -> float:
     """The elements of its largest array, weighted."""
     if opcode in IN_PLACE:
         shapes = operands[1:]
