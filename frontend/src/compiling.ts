@@ -47,6 +47,16 @@ export function changedVariant(info: Info, changes: Partial<Variant>): Variant {
   };
 }
 
+export function without<Item>(items: Item[], item: Item): Item[] {
+  return items.filter((each) => JSON.stringify(each) !== JSON.stringify(item));
+}
+
+/** Each of `added` takes the place of an earlier layout of the same array. */
+export function withLayouts({ layouts }: Variant, added: Variant["layouts"]): Partial<Variant> {
+  const key = (each: Api["LayoutChoice"]) => `${each.parameter} ${each.shape_index}`;
+  return { layouts: [...layouts.filter((old) => !added.map(key).includes(key(old))), ...added] };
+}
+
 export async function createVariant(of: string, variant: Partial<Variant>): Promise<string> {
   return (await fetchData<Api["Created"]>(`modules/${of}/variants`, posting(variant))).id;
 }

@@ -57,8 +57,16 @@ export function followPasses(): () => void {
   return () => abort.abort();
 }
 
+/** An edit of a list is a function, since the list on the page may be about to be replaced. */
+export type Choice = Partial<Variant> | ((variant: Variant) => Partial<Variant>);
+
+/** The choices that the page does not show yet. */
+let pending: { choices: Choice[]; place: Route } | undefined;
+
 effect(() => {
-  cancelCompiling(); // or its result would take the user back
+  // Or their results would take the user back.
+  pending = undefined;
+  cancelCompiling();
   if (moduleId.value) timeline.value = { steps: [], done: false };
 });
 
@@ -104,9 +112,26 @@ async function keptSelection(changes: Partial<Variant>, then: Route): Promise<Ro
   return { selected, other, focus };
 }
 
-async function openVariant(changes: Partial<Variant>, then: Route): Promise<void> {
+function combined(info: Api["ModuleInfo"], choices: Choice[]) {
+  let { variant } = info;
+  const changes: Partial<Variant> = {};
+  for (const choice of choices) {
+    const isEdit = typeof choice === "function";
+    // An edit names what is shown, which another compiler or module does not have.
+    const hasLeft =
+      variant.compiler !== info.variant.compiler || variant.choice !== info.variant.choice;
+    if (isEdit && hasLeft) variant = info.variant;
+    const change = isEdit ? choice(variant) : choice;
+    variant = changedVariant({ ...info, variant }, change);
+    Object.assign(changes, change);
+  }
+  return { variant, changes };
+}
+
+async function openVariant(choices: Choice[], then: Route, isLatest: () => boolean) {
   const info = await fetchData<Api["ModuleInfo"]>(`modules/${moduleId.value}`);
-  const variant = changedVariant(info, changes);
+  if (!isLatest()) return;
+  const { variant, changes } = combined(info, choices);
   // Each dump of XLA's has ids and steps of its own.
   const sharesIds = info.compiler === "hloscope" && variant.compiler === "hloscope";
   const [module, place] = await Promise.all([
@@ -115,11 +140,21 @@ async function openVariant(changes: Partial<Variant>, then: Route): Promise<void
   ]);
   const showsResult = variant.compiler === "xla" && !variant.all_passes;
   const steps = showsResult && (await fetchData<Api["StepRow"][]>(`modules/${module}/steps`));
+  if (!isLatest()) return;
   go({ ...NO_IDS, ...then, ...place, ...(steps && { step: steps.length - 1 }), module });
 }
 
-export function recompile(changes: Partial<Variant>, then: Route = {}): void {
-  attempt(openVariant(changes, then));
+/** Its request takes the place of one that is under way, and carries that one's choices too. */
+export function recompile(choice: Choice, then: Route = {}): void {
+  const choices = [...(pending?.choices ?? []), choice];
+  const own = { choices, place: { ...pending?.place, ...then } };
+  pending = own;
+  const isLatest = () => pending === own;
+  attempt(
+    openVariant(choices, own.place, isLatest).finally(() => {
+      if (isLatest()) pending = undefined;
+    }),
+  );
 }
 
 /** Names this build of the page. Another one's runs may have other fields, and other ids. */

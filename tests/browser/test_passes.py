@@ -81,6 +81,33 @@ def test_turning_a_pass_off_shows_what_follows(app):
     expect(app.figure("Kernels")).to_have_text("1")
 
 
+def test_a_choice_adds_to_one_that_is_still_on_its_way(app):
+    app.open_example("A refused fusion")
+    app.step("fusion")
+    app.button("totals → wide_totals").dispatch_event("click")
+    with app.holding("**/variants", app.button("Force this fusion").click):
+        app.page.get_by_label("Run cse").click()
+        app.page.get_by_label("Run simplify").click()
+        expect(app.changes).to_contain_text("simplify off")
+    chips = app.changes.locator(".chip")
+    expect(chips).to_have_text(["cse off", "simplify off", re.compile("forced")])
+
+    with app.holding("**/variants", app.button("Undo: cse off").click):
+        app.button("Undo: simplify off").click()
+        expect(app.changes).not_to_contain_text("simplify off")
+    expect(chips).to_have_text([re.compile("forced")])
+
+
+def test_a_choice_that_is_on_its_way_stays_behind_with_its_module(app):
+    app.open_example("A refused fusion")
+    with app.holding("**/variants", app.page.get_by_label("Run cse").click):
+        app.page.go_back()
+        app.button("Softmax in one kernel").click()
+        app.wait_until_compiled()
+    app.page.get_by_label("Run simplify").click()
+    expect(app.changes.locator(".chip")).to_have_text(["simplify off"])
+
+
 def test_exports(app):
     app.open_example("A layout copy")
     for title, start in [("as HLO", "HloModule"), ("as DOT", "digraph"), ("as SVG", "<?xml")]:

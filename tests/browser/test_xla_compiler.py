@@ -43,6 +43,18 @@ def test_a_flag_shows_its_effect_and_leads_to_the_comparison(app):
     expect(right.locator(".node").first).to_be_visible()
 
 
+def test_a_flag_adds_to_one_that_xla_is_still_compiling_unless_that_is_cancelled(app):
+    compile_with_xla(app)
+    app.page.route("**/variants/stream", lambda route: None, times=2)
+    with app.page.expect_request("**/variants/stream"):
+        set_flag(app, "xla_dump_to=elsewhere")
+    app.button("Cancel").click()
+    with app.page.expect_request("**/variants/stream"):
+        set_flag(app, "xla_disable_hlo_passes=fusion")
+    set_flag(app, "xla_cpu_enable_fast_math")
+    expect(app.changes.locator(".chip")).to_contain_text(["passes=fusion", "fast_math=true"])
+
+
 def test_advice_shows_its_saving_and_opens_with_one_click(app):
     compile_with_xla(app)
     advice = app.page.get_by_role("region", name="Advice")

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from contextlib import contextmanager
 
 _QUIET = [
     "--disable-gpu",
@@ -88,6 +89,18 @@ class App:
             state="hidden"
         )
         self.nodes.first.wait_for()
+
+    @contextmanager
+    def holding(self, url, action):
+        """Holds back the request that `action` makes, until the block ends."""
+        held = []
+        self.page.route(url, lambda route: held.append(route), times=1)
+        action()
+        while not held:
+            self.page.wait_for_timeout(10)
+        yield
+        held[0].continue_()
+        held[0].request.response().finished()
 
     def step(self, name):
         self.timeline.get_by_text(name, exact=True).click()

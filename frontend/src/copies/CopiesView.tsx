@@ -112,7 +112,7 @@ function Copies({ copies, info, caveats }: Props) {
         </div>
       </div>
       <aside class="inspector" aria-label="Inspector">
-        <CopyReason copy={current} variant={info.variant} />
+        <CopyReason copy={current} />
         <Link to={inGraph(current.id, current.step)}>Show in the graph</Link>
       </aside>
     </main>

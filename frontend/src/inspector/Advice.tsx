@@ -3,10 +3,9 @@ import { useEffect, useState } from "preact/hooks";
 import { fetchData, troubleOf } from "../api/client";
 import type { Api } from "../api/types";
 import type { Resource } from "../api/useData";
-import { createVariant } from "../compiling";
 import { count } from "../format";
-import { afresh, go } from "../route";
-import { attempt } from "../store";
+import { afresh } from "../route";
+import { recompile } from "../store";
 import { Section } from "../ui/Parts";
 import { Await } from "../ui/States";
 import { TotalsChange } from "./Summary";
@@ -39,7 +38,7 @@ export function Advice({ id }: { id: string }) {
           remedies.length ? (
             <ul class="entries">
               {remedies.map((remedy) => (
-                <Remedy id={id} remedy={remedy} />
+                <Remedy remedy={remedy} />
               ))}
             </ul>
           ) : (
@@ -57,8 +56,8 @@ export function Advice({ id }: { id: string }) {
   );
 }
 
-function Remedy({ id, remedy }: { id: string; remedy: Api["Remedy"] }) {
-  const open = async () => go(afresh({ module: await createVariant(id, remedy.variant) }));
+function Remedy({ remedy }: { remedy: Api["Remedy"] }) {
+  const open = () => recompile(remedy.variant, afresh());
   return (
     <li class="remedy">
       <strong>{remedy.title}</strong>
@@ -66,7 +65,7 @@ function Remedy({ id, remedy }: { id: string; remedy: Api["Remedy"] }) {
       {remedy.worse.length > 0 && <p>It costs more {remedy.worse.join(" and ")}.</p>}
       {remedy.jax && <pre>{remedy.jax}</pre>}
       <p class="muted">{remedy.caveat}</p>
-      <button type="button" aria-label={`Open: ${remedy.title}`} onClick={() => attempt(open())}>
+      <button type="button" aria-label={`Open: ${remedy.title}`} onClick={open}>
         Open
       </button>
     </li>

@@ -1,4 +1,5 @@
-import type { Api, Variant } from "../api/types";
+import type { Api } from "../api/types";
+import { withLayouts } from "../compiling";
 import { bytes, count } from "../format";
 import { inGraph } from "../route";
 import { recompile } from "../store";
@@ -8,18 +9,16 @@ import { Prose } from "../ui/States";
 
 const CHAIN_END = 4; // names shown at each end of a long chain
 
-export function CopyReason({ copy, variant }: { copy: Api["Copy"]; variant: Variant }) {
+export function CopyReason({ copy }: { copy: Api["Copy"] }) {
   const { have, want, trips, suggestion } = copy;
   const times = trips === null ? " in each iteration" : trips > 1 ? `, ${count(trips)} times` : "";
   const include = [have, want].flatMap((side) => side?.path ?? []);
-  const apply = () => {
-    const key = (each: Api["LayoutChoice"]) => `${each.parameter} ${each.shape_index}`;
-    const kept = variant.layouts.filter((old) => !suggestion.map(key).includes(key(old)));
-    recompile(
-      { layouts: [...kept, ...suggestion] },
-      { selected: undefined, focus: undefined, near: false },
-    );
-  };
+  const apply = () =>
+    recompile((variant) => withLayouts(variant, suggestion), {
+      selected: undefined,
+      focus: undefined,
+      near: false,
+    });
 
   return (
     <Section title={`Why ${copy.name} is here`} aside={<Provenance of={copy.provenance} />}>

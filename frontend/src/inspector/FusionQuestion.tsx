@@ -1,6 +1,7 @@
 import { withQuery } from "../api/client";
 import type { Api, Variant } from "../api/types";
 import { useData } from "../api/useData";
+import { without } from "../compiling";
 import { duration } from "../format";
 import { type Route, revealing } from "../route";
 import { modulePath, recompile } from "../store";
@@ -87,14 +88,14 @@ function Overrule({ pair, fused, variant, asked }: OverruleProps) {
   const [cause, remedy] = fused
     ? (["forced_fusions", "forbidden_fusions"] as const)
     : (["forbidden_fusions", "forced_fusions"] as const);
-  const without = (pairs: Pair[]) => pairs.filter((each) => `${each}` !== `${pair}`);
-  const isOwnChoice = without(variant[cause]).length < variant[cause].length;
+  const isOwnChoice = without(variant[cause], pair).length < variant[cause].length;
   const [undo, overrule] = fused
     ? ["Stop forcing this fusion", "Forbid this fusion"]
     : ["Allow this fusion", "Force this fusion"];
-  const changes = isOwnChoice
-    ? { [cause]: without(variant[cause]) }
-    : { [remedy]: [...without(variant[remedy]), pair] };
+  const changes = (latest: Variant) =>
+    isOwnChoice
+      ? { [cause]: without(latest[cause], pair) }
+      : { [remedy]: [...without(latest[remedy], pair), pair] };
   return (
     <>
       <button type="button" class="primary" onClick={() => recompile(changes, asked)}>

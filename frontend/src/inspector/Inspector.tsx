@@ -51,7 +51,7 @@ export function Inspector({ inspection, info, onClose }: Props) {
             <Shortcuts it={it} />
           </header>
           {it.copies.map((copy) => (
-            <CopyReason key={copy.id} copy={copy} variant={info.variant} />
+            <CopyReason key={copy.id} copy={copy} />
           ))}
           {mesh && <InspectedCollective id={it.id} />}
           {mesh && <Blocks key={it.id} id={it.id} step={route.value.step ?? 0} />}

@@ -1,8 +1,9 @@
 import type { ComponentChildren } from "preact";
 import { canAsk } from "../api/recording";
-import type { Api, Variant } from "../api/types";
+import type { Api } from "../api/types";
 import { useData } from "../api/useData";
 import { MeshLine, PartitionOffer } from "../collectives/MeshLine";
+import { withLayouts } from "../compiling";
 import { bytes, count, duration } from "../format";
 import { inGraph, type Route, revealing } from "../route";
 import { compiled, modulePath, recompile, timeline } from "../store";
@@ -45,10 +46,9 @@ export function TotalsChange({ before, after }: Record<"before" | "after", Api["
 }
 
 /** JAX's own request for the layouts of results. */
-export function RowMajorButton(props: { variant: Variant; layouts: Api["LayoutChoice"][] }) {
-  const layouts = [...props.variant.layouts, ...props.layouts];
+export function RowMajorButton({ layouts }: { layouts: Api["LayoutChoice"][] }) {
   return (
-    <button type="button" onClick={() => recompile({ layouts })}>
+    <button type="button" onClick={() => recompile((variant) => withLayouts(variant, layouts))}>
       Make the results row-major
     </button>
   );
@@ -133,7 +133,7 @@ export function Summary({ info }: { info: Api["ModuleInfo"] }) {
                   <p>
                     JAX can print a result as column-major, yet asks for row-major when it compiles.
                   </p>
-                  <RowMajorButton variant={info.variant} layouts={layouts} />
+                  <RowMajorButton layouts={layouts} />
                 </Section>
               )}
               <Obstacles obstacles={obstacles} />

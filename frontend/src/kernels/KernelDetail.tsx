@@ -86,7 +86,7 @@ export function KernelDetail({ row, info, registers, stale }: Props) {
           <p>
             This kernel has no tile while its result is column-major. JAX can print a result so, as
             for <code>x.T * 2</code>, yet asks for row-major when it compiles.{" "}
-            <RowMajorButton variant={variant} layouts={tiling.row_major} />
+            <RowMajorButton layouts={tiling.row_major} />
           </p>
         )}
       </header>

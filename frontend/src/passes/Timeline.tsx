@@ -2,7 +2,7 @@ import { signal } from "@preact/signals";
 import type { ComponentChildren } from "preact";
 import { useLayoutEffect, useRef } from "preact/hooks";
 import type { Api, Variant } from "../api/types";
-import { compiling } from "../compiling";
+import { compiling, without } from "../compiling";
 import { count, duration } from "../format";
 import { go, route, stepping } from "../route";
 import { recompile, timeline } from "../store";
@@ -168,12 +168,12 @@ function timeOf(seconds: number): string {
 }
 
 function Step({ row, current, variant }: { row: Row; current: boolean; variant: Variant }) {
-  const { disabled_passes: disabled } = variant;
-  const off = disabled.includes(row.name);
+  const off = variant.disabled_passes.includes(row.name);
   const isOptional = variant.compiler === "xla" ? row.pipelines.length > 0 : row.optional;
-  const toggle = () =>
-    recompile({
-      disabled_passes: off ? disabled.filter((name) => name !== row.name) : [...disabled, row.name],
+  const toggle = (on: boolean) =>
+    recompile(({ disabled_passes }) => {
+      const others = without(disabled_passes, row.name);
+      return { disabled_passes: on ? others : [...others, row.name] };
     });
   return (
     <div class={off ? "step off" : "step"}>
@@ -184,7 +184,7 @@ function Step({ row, current, variant }: { row: Row; current: boolean; variant: 
           disabled={!!compiling.value}
           aria-label={`Run ${row.name}`}
           title="Turn this pass on or off"
-          onChange={toggle}
+          onChange={(event) => toggle(event.currentTarget.checked)}
         />
       ) : (
         <span class="dot" />

@@ -9,12 +9,14 @@ import { FlagBox } from "./FlagBox";
 import { PLAIN } from "./VariantBar";
 
 /** Ids differ between the two compilers, so the selection stays behind. */
-async function switchCompiler(to: Api["ModuleInfo"]["compiler"]) {
-  const module = await variantId({
-    compiler: "hloscope",
-    ...(to === "xla" && { ...PLAIN, target: "h100", recompile: false }),
-  });
-  go(afresh({ module }));
+function switchCompiler(to: Api["ModuleInfo"]["compiler"]) {
+  recompile(
+    {
+      compiler: "hloscope",
+      ...(to === "xla" && { ...PLAIN, target: "h100", recompile: false }),
+    },
+    afresh(),
+  );
 }
 
 /** Results are on the page of the compilation that runs: XLA's only if XLA is to run it. */
@@ -48,7 +50,7 @@ export function CompilerBar({ info }: { info: Api["ModuleInfo"] }) {
           {showsClone && " and on its clone"}
         </span>
         <span class="spacer" />
-        <button type="button" class="quiet" onClick={() => attempt(switchCompiler("xla"))}>
+        <button type="button" class="quiet" onClick={() => switchCompiler("xla")}>
           {isAlone ? "Show it as given" : "Show XLA’s"}
         </button>
       </section>
@@ -68,7 +70,7 @@ export function CompilerBar({ info }: { info: Api["ModuleInfo"] }) {
           Compile again with XLA
         </button>
       )}
-      <button type="button" class="quiet" onClick={() => attempt(switchCompiler("hloscope"))}>
+      <button type="button" class="quiet" onClick={() => switchCompiler("hloscope")}>
         Show hloscope’s passes
       </button>
       <button type="button" class="quiet" onClick={() => attempt(compareWithHloscope(info))}>
@@ -80,7 +82,7 @@ export function CompilerBar({ info }: { info: Api["ModuleInfo"] }) {
 
 function XlaBar({ info, showsClone }: { info: Api["ModuleInfo"]; showsClone: boolean }) {
   const xla = useData<Api["InstalledXla"]>("xla").data;
-  const { target, xla_flags, all_passes } = info.variant;
+  const { target, all_passes } = info.variant;
   const isAbsent = target in CARDS || (target === "own" && namedTarget(info) !== "cpu");
   return (
     <section class="variant given" aria-label="Compiler">
@@ -92,7 +94,7 @@ function XlaBar({ info, showsClone }: { info: Api["ModuleInfo"]; showsClone: boo
       </span>
       <span class="spacer" />
       {/* What was typed stays until XLA has accepted it. */}
-      <FlagBox key={info.id} flags={xla_flags} />
+      <FlagBox key={info.id} />
       <button
         type="button"
         class="quiet"

@@ -23,7 +23,7 @@ function completion(flag: Api["XlaFlag"]): string {
   return `${flag.name}=${opposite ?? ""}`;
 }
 
-export function FlagBox({ flags }: { flags: string[] }) {
+export function FlagBox() {
   const [text, setText] = useState("");
   // XLA has to be started to list them.
   const [wasFocused, setFocused] = useState(false);
@@ -31,8 +31,10 @@ export function FlagBox({ flags }: { flags: string[] }) {
   const submit = (event: Event) => {
     event.preventDefault();
     if (!text.trim()) return;
-    const byName = new Map([...flags, ...flagsIn(text)].map((flag) => [nameOf(flag), flag]));
-    recompile({ xla_flags: [...byName.values()] });
+    recompile(({ xla_flags }) => {
+      const byName = new Map([...xla_flags, ...flagsIn(text)].map((flag) => [nameOf(flag), flag]));
+      return { xla_flags: [...byName.values()] };
+    });
   };
   return (
     <form class="flags" onSubmit={submit}>

@@ -2,11 +2,11 @@
 import { useEffect, useState } from "preact/hooks";
 import type { Api, Variant } from "../api/types";
 import { useData } from "../api/useData";
-import { NO_COMPILER_CHOICES } from "../compiling";
+import { NO_COMPILER_CHOICES, without } from "../compiling";
 import { count } from "../format";
 import { TotalsChange } from "../inspector/Summary";
 import { afresh, go } from "../route";
-import { attempt, compiled, modulePath, recompile, variantId } from "../store";
+import { attempt, type Choice, compiled, modulePath, recompile, variantId } from "../store";
 import { IconButton } from "../ui/Icon";
 
 export const PLAIN = {
@@ -24,15 +24,15 @@ function layoutText(choice: Api["LayoutChoice"]): string {
 }
 
 /** Each choice in words, with the change that undoes it. */
-function choices(variant: Variant): [string, Partial<Variant>][] {
+function choices(variant: Variant): [string, Choice][] {
   const listed = <Key extends keyof Variant, Item>(
     key: Key,
     items: Item[],
     text: (item: Item) => string,
   ) =>
-    items.map((item): [string, Partial<Variant>] => [
+    items.map((item): [string, Choice] => [
       text(item),
-      { [key]: items.filter((each) => each !== item) },
+      (latest) => ({ [key]: without(latest[key] as Item[], item) }),
     ]);
   const off = (key: "tile_transposes" | "pad_tiles", text: string): [string, Partial<Variant>][] =>
     variant[key] ? [] : [[text, { [key]: true }]];
