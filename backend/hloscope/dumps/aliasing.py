@@ -1,16 +1,15 @@
 """Why a copy that changes no layout is needed, going by where its array comes from and goes."""
 
-from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
 from hloscope.analysis.dataflow import Position, aliases, downstream, upstream
+from hloscope.analysis.in_place import overwriters
 from hloscope.ir import Instruction, Module, Shape, ShapeIndex
-from hloscope.ir.backend_config import backend_config
 from hloscope.ir.donors import is_donor
 from hloscope.ir.index import ModuleIndex
 from hloscope.ir.tiling import memory_space
-from hloscope.ops.traits import ALIASES, CALLS, IN_PLACE
+from hloscope.ops.traits import ALIASES, CALLS
 from hloscope.passes.copies import describe_leaf
 
 _DONATE = "Donate the parameter (`donate_argnums` in JAX), if the caller does not need it again."
@@ -44,7 +43,8 @@ def reason_for(hlo: ModuleIndex, copy: Instruction) -> _Reason:
             if source.opcode == "parameter":
                 return _Reason("branch", f"{why}, but this one hands on an operand")
             return _Reason("branch", why + but, remedy)
-        if writer := next(_overwriters(hlo, each), None):
+        if writer := next(overwriters(hlo, each), None):
+            writer = hlo.outermost_fusion(writer.id) or writer
             return _Reason("in_place", f"{writer} overwrites its operand{but}", remedy)
         if each.id == hlo.module.entry.root_id:
             result = describe_leaf("the result", end.at)
@@ -170,35 +170,3 @@ def _has_other_use(hlo: ModuleIndex, start: Position, copy: Instruction) -> bool
         ):
             return True
     return False
-
-
-def _overwriters(hlo: ModuleIndex, array: Instruction) -> Iterator[Instruction]:
-    for user in hlo.homes[array.id].users(array):
-        if any(hlo.operand(user, at) is array for at in _overwritten_operands(hlo, user)):
-            yield hlo.outermost_fusion(user.id) or user
-
-
-def _overwritten_operands(hlo: ModuleIndex, op: Instruction) -> list[int]:
-    """The positions of those that XLA's dataflow analysis ties to the result."""
-    count = len(op.operands)
-    if op.opcode in IN_PLACE:
-        targets = count // 2 if op.opcode == "scatter" else 1
-        return [*range(targets)] if _is_written_out(hlo, op) else []
-    # After copy insertion, a GPU makes an all-reduce-start that nothing overlaps synchronous.
-    was_start = op.opcode == "all-reduce" and "collective_backend_config" in backend_config(op)
-    if op.opcode == "all-reduce-start" or (was_start and not hlo.fusion_around(op.id)):
-        return [*range(count)]
-    is_permute_into = op.opcode.startswith("collective-permute") and count == 4
-    if op.opcode == "ragged-all-to-all" or is_permute_into:
-        return [1]
-    return [alias.operand for alias in op.attrs.get("output_to_operand_aliasing", ())]
-
-
-def _is_written_out(hlo: ModuleIndex, update: Instruction) -> bool:
-    """False for an update in the middle of a fusion, which is computed and overwrites nothing."""
-    fusion, home = hlo.fusion_around(update.id), hlo.homes[update.id]
-    return (
-        fusion is None
-        or any(place.id == fusion.id for place in aliases(hlo, Position(update.id), downstream))
-        or any(user.opcode in IN_PLACE for user in home.users(update))
-    )

@@ -67,6 +67,8 @@ def remedy(have: Constraint, want: Constraint) -> str:
             f"Another layout for {ends} may remove it: in JAX, pass a `Format` from "
             "`jax.experimental.layout` as its sharding."
         )
+    if have.kind == "transpose":
+        return "Make or store the array with its dimensions in the order in which it is needed."
     if kinds & {"default", "unknown"}:
         return ""
     return "Both orders are fixed inside the program: try the dimensions in another order."

@@ -6,12 +6,12 @@ of that bears the line of the `scan` itself, which says nothing of what is in th
 
 from collections.abc import Callable, Iterator
 from functools import cache, cached_property
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from hloscope import labels
 from hloscope.analysis.dataflow import Position, downstream, upstream, users_of
-from hloscope.ir import Instruction, Shape, ShapeIndex
+from hloscope.ir import Instruction, Layout, Shape, ShapeIndex
 from hloscope.ir.metadata import SourceLine, op_name
 from hloscope.ops.traits import (
     ALIASES,
@@ -30,6 +30,7 @@ from hloscope.sessions.origins.instructions import Origins
 _HANDS_ON = ALIASES | CALLS | CONTROL_FLOW | ASYNC_START | ASYNC_UPDATE | ASYNC_DONE | {"parameter"}
 _WAITS = ASYNC_DONE | ASYNC_UPDATE
 _HAS_ONE_SOURCE = READS_PART | IN_PLACE
+_REARRANGES = ("transpose", "reshape")
 
 
 class Contents(NamedTuple):
@@ -50,6 +51,16 @@ class Flow(NamedTuple):
     read_at: SourceOrigin
     bytes: int
     is_carried: bool  # through a loop's state
+
+
+class Untransposed(NamedTuple):
+    """An array as it was before the transposes that the compiler put on its way."""
+
+    shape: Shape
+    axes: tuple[int, ...]  # for each dimension that it has now, the one that it was
+
+    def layout(self, now: Layout) -> Layout:
+        return Layout(tuple(self.axes[axis] for axis in now.minor_to_major))
 
 
 class Arrays:
@@ -84,6 +95,24 @@ class Arrays:
         """What computed the elements that it has to begin with."""
         return self._path(place)[-1]
 
+    def untransposed(self, place: Position, shape: Shape) -> Untransposed:
+        """Of the array there, which has `shape`. It goes back as far as a reshape or a slice."""
+        found = Untransposed(shape, tuple(range(shape.rank)))
+        for each, operand in pairwise(self._path(place)):
+            order = each.attrs.get("dimensions", ()) if each.opcode == "transpose" else None
+            axes = found.axes
+            if order is not None and sorted(order) == sorted(axes):
+                axes = tuple(order[axis] for axis in axes)
+            dims = tuple(extent for _, extent in sorted(zip(axes, shape.dims, strict=True)))
+            if operand.shape.is_array and operand.shape.dims != dims:
+                break
+            found = Untransposed(operand.shape if operand.shape.is_array else found.shape, axes)
+        return found
+
+    def consumer(self, each: Instruction) -> Instruction | None:
+        """`each` or, if it only moves an array for another op, that one."""
+        return self.reader(Position(each.id)) if self._only_moves(each) else each
+
     def reader(self, place: Position) -> Instruction | None:
         """The first loop or op that takes it, or else the entry's root if that returns it."""
         for later in _walk(place, self._onward):
@@ -95,6 +124,12 @@ class Arrays:
             if each.id == self.hlo.module.entry.root_id:
                 return each
         return None
+
+    def late_readers(self, place: Position) -> list[SourceOrigin]:
+        """The ops that read it in the backward pass's kernels, which may repeat forward ones."""
+        readers = (each for each in self._readers(place) if not self._only_moves(each))
+        origins = (self._origins.own(each) for each in readers if self._runs_backward(each))
+        return [*filter(None, origins)]
 
     def within_loop(self, origin: SourceOrigin) -> list[SourceLine]:
         """The frames of its stack that the innermost loop's body runs."""
@@ -186,15 +221,13 @@ class Arrays:
     def _is_read_backward(self, place: Position) -> bool:
         """By an op of the backward pass, or by any op in a kernel of that pass."""
         fusions = (each for each in users_of(self.hlo, place) if each.opcode == "fusion")
-        if any(_is_backward(self._origins.own(each)) for each in fusions):
+        if any(is_backward(self._origins.own(each)) for each in fusions):
             return True  # which spares looking inside them
-        readers = []
-        for each in self._readers(place):
-            if _is_backward(self._origins.own(each)):
-                return True
-            readers.append(each)
-        kernels = (self.hlo.outermost_fusion(each.id) or each for each in readers)
-        return any(_is_backward(self._origins.stated(kernel)) for kernel in kernels)
+        return any(map(self._runs_backward, self._readers(place)))
+
+    def _runs_backward(self, each: Instruction) -> bool:
+        kernel = self.hlo.outermost_fusion(each.id) or each
+        return is_backward(self._origins.own(each)) or is_backward(self._origins.stated(kernel))
 
     def _only_moves(self, each: Instruction) -> bool:
         """Whether it is a copy, or a move or a conversion that the user did not write."""
@@ -202,7 +235,12 @@ class Arrays:
             return True
         has_one_source = len(each.operands) == 1 or each.opcode in _HAS_ONE_SOURCE
         moves = (each.opcode in MOVES_DATA and has_one_source) or each.opcode == "convert"
-        return moves and self._is_plumbing(each)
+        return moves and (self._is_plumbing(each) or self._is_named_after_operand(each))
+
+    def _is_named_after_operand(self, each: Instruction) -> bool:
+        """So are the transposes and reshapes with which XLA prepares a product's operands."""
+        operand = self.hlo.operand(each, 0) if each.opcode in _REARRANGES else None
+        return operand is not None and self._origins.own(operand) == self._origins.own(each)
 
     def _is_plumbing(self, each: Instruction) -> bool:
         origin = None if each.opcode == "constant" else self._origins.own(each)
@@ -231,7 +269,7 @@ def _name_of(argument: Instruction) -> str:
     return op_name(argument) or argument.name
 
 
-def _is_backward(origin: SourceOrigin | None) -> bool:
+def is_backward(origin: SourceOrigin | None) -> bool:
     return origin is not None and origin.phase in ("backward", "recomputed")
 
 

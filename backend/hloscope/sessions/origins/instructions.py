@@ -6,6 +6,8 @@ from functools import lru_cache
 from typing import NamedTuple, Protocol, cast
 
 from hloscope import labels
+from hloscope.analysis.dataflow import Position
+from hloscope.analysis.in_place import first_overwriter
 from hloscope.analysis.operations import count_operations
 from hloscope.ir import Instruction, Shape
 from hloscope.ir.index import ModuleIndex
@@ -202,9 +204,16 @@ class Origins:
         )
 
     def _borrowed(self, each: Instruction) -> SourceOrigin | None:
-        """A copy belongs to the array that it copies. Other helpers prepare an op's operand."""
+        """A copy belongs to the array that it copies, or else to the op that overwrites it.
+
+        Other helpers prepare an op's operand.
+        """
         is_copy = all(labels.category(it.opcode) == "copy" for it in self.inside(each) or [each])
         is_element = each.opcode == "get-tuple-element" or each.opcode.endswith("-done")
+        if is_copy and not self._neighbour(each, upstream=True):
+            writer = first_overwriter(self.hlo, Position(each.id))
+            if origin := writer and self._traced(writer):
+                return origin
         for upstream in (True, False) if is_copy or is_element else (False, True):
             if found := self._neighbour(each, upstream):
                 return found.origin

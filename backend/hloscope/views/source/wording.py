@@ -3,6 +3,7 @@
 import re
 
 from hloscope.analysis.dataflow import Position
+from hloscope.analysis.in_place import first_overwriter
 from hloscope.ir.metadata import op_name
 from hloscope.ops.traits import NO_WORK
 from hloscope.passes.copies import CopyRecord
@@ -23,23 +24,42 @@ def copy_lead(session: Session, copy: CopyRecord) -> str:
     contents, have, want = arrays.contents(place), copy.have, copy.want
     if not (subject := _array_words(arrays, place, contents)):
         return ""
-    subject += f", {copy.shape.text(layouts=False)},"
+    array = arrays.untransposed(place, copy.shape)
+    is_as_given = contents.argument and array.shape.dims == contents.maker.shape.dims
+    subject += f", {'' if is_as_given else 'held as '}{array.shape.text(layouts=False)},"
     phase = contents.origin.phase if contents.origin and not contents.argument else None
-    reader = arrays.reader(place)
-    needing = want.chain[0] if want and want.chain else reader.id if reader else None
-    origin = None if needing is None else session.origin(needing)
-    if origin and want and want.kind == "dot":  # XLA names it after a transpose that it absorbs
-        origin = origin._replace(primitive="dot_general")
+    origin = _needed_by(session, arrays, copy)
     user = origin and _op_words(origin, phase)
+    reader = arrays.reader(place)
     is_returned = reader and (reader.opcode in NO_WORK or reader.id == copy.id)
-    if want.kind == "result" if want else is_returned:
-        user = "the function's result"
+    if want.kind == "result" if want else is_returned and not first_overwriter(arrays.hlo, place):
+        origin, user = None, "the function's result"
     if not (have and want and user) or have.layout == want.layout:
         return f"{subject} is copied{f' for {user}' if user else ''}."
-    giver = session.origin(have.chain[0]) if have.chain and have.kind != "parameter" else None
+    maker = None if contents.argument else contents.origin
+    has_giver = have.chain and have.kind not in ("parameter", "transpose")
+    giver = session.origin(have.chain[0]) if has_giver else None
     is_another = str(giver) != str(contents.origin)
     following = f" to suit {_op_words(giver, phase)}" if giver and is_another else ""
-    return f"{subject} lies as {have.layout}{following}, but {user} needs {want.layout}."
+    lies, needed = array.layout(have.layout), array.layout(want.layout)
+    said = giver if following else maker
+    if origin and said and _op_words(origin) == _op_words(said):
+        return f"{subject} lies as {lies}{following}, but that line also needs it as {needed}."
+    return f"{subject} lies as {lies}{following}, but {user} needs {needed}."
+
+
+def _needed_by(session: Session, arrays: Arrays, copy: CopyRecord) -> SourceOrigin | None:
+    """The op that asks for a copy's layout, or overwrites it, or else first reads it."""
+    hlo, place, want = arrays.hlo, Position(copy.id), copy.want
+    if want and want.chain and want.kind != "parameter":
+        asking = hlo.records.get(want.chain[0])
+        op = asking and (arrays.consumer(asking) or asking)
+    else:
+        op = (None if want else first_overwriter(hlo, place)) or arrays.reader(place)
+    origin = session.origin(op.id) if op else None
+    if origin and op and op.opcode == "dot" and origin.primitive == "transpose":
+        return origin._replace(primitive="dot_general")  # XLA names it after one that it absorbs
+    return origin
 
 
 def _array_words(arrays: Arrays, place: Position, contents: Contents) -> str:
@@ -61,6 +81,6 @@ def _op_words(origin: SourceOrigin, said: Phase | None = None) -> str:
     what = "loop" if origin.primitive == "while" else origin.primitive or "op"
     if einsum := _EINSUM.search(origin.scopes[-1] if origin.scopes else ""):
         what = f"einsum {einsum[0]}"
-    elif called := _JITTED.fullmatch(what):
+    elif called := _JITTED.search(what):
         what = called[1]
     return f"the {what} at {origin}{_PASSES.get(origin.phase, '') * (origin.phase != said)}"
