@@ -5,10 +5,11 @@ from dataclasses import replace
 import jax
 import jax.numpy as jnp
 import pytest
+from jax.experimental.ode import odeint
 
 import hloscope
 from hloscope.views.explanation import explanation
-from support.real_dumps import Program, array, real_dumps
+from support.real_dumps import Program, array, need_gpu_compiler, real_dumps
 from support.training_step import ARGS, CHECKPOINTED, SAVED_BYTES, STEP, layer, source, step_dump
 
 
@@ -95,6 +96,49 @@ def test_a_checkpoint_is_not_proposed_where_recomputing_takes_as_much_as_the_for
     )
     assert after["totals"]["peak_bytes"] > 0.99 * before["totals"]["peak_bytes"]
     assert "checkpoint" not in [each["kind"] for each in before["peak"]["remedies"]]
+
+
+def test_a_checkpoint_is_not_proposed_for_a_function_whose_result_its_caller_saves():
+    def convolve(x, w):
+        return jax.lax.conv_general_dilated(x, w, (1, 1), "SAME", None, None, CHANNELS_LAST)
+
+    def report(layer):
+        def loss(filters, x):
+            for w in filters:
+                x = jax.nn.silu(layer(x, w))
+            return jnp.mean(x**2)
+
+        args = [array("f32", 3, 3, 16, 16)] * 6, array("f32", 8, 32, 32, 16)
+        return hloscope.explain(jax.grad(loss), *args, xla=True, target="h100")
+
+    need_gpu_compiler()
+    before, after = report(convolve), report(jax.checkpoint(convolve))
+    assert after["totals"]["peak_bytes"] > 0.99 * before["totals"]["peak_bytes"]
+    assert "Checkpoint convolve" not in [each["title"] for each in before["peak"]["remedies"]]
+
+
+def test_a_checkpoint_is_not_proposed_for_what_a_backward_loop_reads_from_its_start():
+    def loss(w, y):
+        return (
+            odeint(lambda y, t, w: jnp.tanh(y @ w) - y, y, jnp.linspace(0, 1, 5), w) ** 2
+        ).mean()
+
+    args = array("f32", 16, 16), array("f32", 32, 16)
+    before, after = (
+        hloscope.explain(jax.value_and_grad(each), *args) for each in (loss, jax.checkpoint(loss))
+    )
+    assert after["totals"]["peak_bytes"] >= before["totals"]["peak_bytes"]
+    assert "checkpoint" not in [each["kind"] for each in before["peak"]["remedies"]]
+
+
+@pytest.mark.parametrize(("dtype", "is_proposed"), [("f32", True), ("bf16", False)])
+def test_bfloat16_is_not_proposed_for_attention_that_has_it(dtype, is_proposed):
+    def loss(w, x):
+        q, k, v = jnp.split((x @ w).reshape(2, 512, 4, -1), 3, -1)
+        return jax.nn.dot_product_attention(q, k, v).astype("f4").sum()
+
+    report = hloscope.explain(jax.grad(loss), array(dtype, 128, 384), array(dtype, 2, 512, 128))
+    assert ("narrow" in [each["kind"] for each in report["peak"]["remedies"]]) == is_proposed
 
 
 def test_a_jitted_layer_is_proposed_too():

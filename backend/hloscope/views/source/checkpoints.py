@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from statistics import median_low, mode
 from typing import NamedTuple
 
+from hloscope.analysis.dataflow import Position
 from hloscope.ir import Instruction
 from hloscope.ir.metadata import SourceLine
 from hloscope.memo import memoized
@@ -37,9 +38,13 @@ def checkpoints(session: Session, found: Occupancy) -> Iterator[Checkpoint]:
         if contents and contents.is_saved and (origin := contents.origin):
             is_stack = contents.stacked > 1
             stack = session.arrays().within_loop(origin) if is_stack else origin.stack
+            place = Position(live.instructions[0], live.shape_index)
+            readers = session.arrays().late_readers(place)
             for function, frame in {(it.file, it.function): it for it in stack}.items():
-                frames[function] = min(frame, frames.get(function, frame))
-                saved[function].append(live)
+                # A result that its caller's ops need later is saved all the same.
+                if all(_op_in(function, each) for each in readers):
+                    frames[function] = min(frame, frames.get(function, frame))
+                    saved[function].append(live)
     # Of those that save the same arrays, the innermost, which is seen first, does the work.
     distinct = {tuple(saved[each]): each for each in reversed(saved) if each[1] != "<module>"}
     named = [each for each in distinct.values() if each[1] and not _is_checkpointed(session, each)]
@@ -77,6 +82,8 @@ def _afterwards(
         others = live_bytes(rest, 1 + max(each.end for each in (*rest, *dropped)))
         for call in calls:
             needed = median_low(each.end for each in call)
+            # What a loop reads must be there before its first iteration.
+            needed = next((it for it, end in _loops(session) if it <= needed <= end), needed)
             ranges += [each._replace(start=needed, end=max(needed, each.end)) for each in call]
             room = resized(call[0], _room_to_recompute(call, others))
             ranges.append(room._replace(start=needed, end=needed))

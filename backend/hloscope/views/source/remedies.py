@@ -10,6 +10,7 @@ from hloscope.analysis.operations import count_operations
 from hloscope.inputs.arguments import arguments_holding, donating_lines, donations
 from hloscope.ir.dtypes import DType
 from hloscope.passes.buffers import LiveRange, Occupancy, live_bytes
+from hloscope.sessions.origins.arrays import is_backward
 from hloscope.sessions.session import Session
 from hloscope.views.source.checkpoints import checkpoints, resized
 from hloscope.views.source.roles import role_of, shape_of
@@ -112,9 +113,9 @@ def _checkpoints(session: Session, found: Occupancy) -> list[PeakRemedy]:
 def _narrowing(session: Session, found: Occupancy) -> Iterator[PeakRemedy]:
     if session.compiler == "xla" and session.hardware == "CPU":
         return  # it computes bf16 in f32, and often keeps the f32
-    counts = (
-        count_operations(session.final, session.final.records[it.id]) for it in session.kernels()
-    )
+    # Gradients of a narrow product may be wide: those of JAX's attention are.
+    forward = (it.id for it in session.kernels() if not is_backward(session.origin(it.id)))
+    counts = (count_operations(session.final, session.final.records[id]) for id in forward)
     products = [each for each in counts if each and each.in_products]
     if products and all(each.product_bits < 32 for each in products):
         return  # the model is narrow already, and what is left in f32 is so on purpose
