@@ -33,6 +33,13 @@ def test_each_kernel_has_the_time_of_its_events_and_a_loop_has_none(alone):
     assert alone.measurement().seconds == pytest.approx(sum(expected.values()) + pending)
 
 
+def test_a_dump_has_the_same_kernels_without_its_profile(tmp_path):
+    timed = beside_the_dump(tmp_path, recording().file("*.xplane.pb")).kernels()
+    untimed = session_of(recording().dump).kernels()
+    assert any(row.emitter == "call" and row.measured_seconds for row in timed)
+    assert [(row.name, row.moved) for row in untimed] == [(row.name, row.moved) for row in timed]
+
+
 def test_runs_and_calls_are_counted_over_all_devices(alone):
     assert (alone.measurement().devices, alone.measurement().runs) == (DEVICES, RUNS * DEVICES)
     ran = [row for row in alone.kernels() if row.measured_seconds]

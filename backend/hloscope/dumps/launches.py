@@ -1,6 +1,6 @@
 """What an optimised module launches, in order, and the bytes that each launch must move."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from contextlib import suppress
 
 from hloscope.analysis.loops import SEQUENTIAL_CALLS, trip_count
@@ -12,12 +12,29 @@ from hloscope.ops.custom_call import cost_estimate_of, scratch_of, target_of
 from hloscope.ops.traits import NO_WORK, READS_PART
 
 _FREE_TARGETS = ("AllocateBuffer", "Pin", "Unpin", "CreateBuffer", "__nop", "nop")
+_SMALL_CALL = 'xla_cpu_small_call="true"'
 _UPDATES = {"dynamic-update-slice": 1, "scatter": 2}  # these write only this operand's worth
 
 
 def launches(hlo: ModuleIndex, kernels: Collection[int] = ()) -> list[Instruction]:
     """The instructions that do work. A loop whose id is among `kernels` runs as one kernel."""
-    return [each for each in scheduled(hlo, kernels) if each.id in kernels or not _is_free(each)]
+    found, seen = [], set()
+    pending = hlo.module.entry.instructions[::-1]
+    while pending:
+        each = pending.pop()
+        if each.id in kernels or _is_small_call(each) or not _is_free(each):
+            found.append(each)
+        elif each.opcode in SEQUENTIAL_CALLS:
+            for body in reversed(hlo.callees(each)):
+                if body.name not in seen:
+                    seen.add(body.name)
+                    pending += body.instructions[::-1]
+    return found
+
+
+def _is_small_call(each: Instruction) -> bool:
+    """A CPU compiles a `call` that it has put around a small loop as one kernel."""
+    return each.opcode == "call" and _SMALL_CALL in each.attrs.get("frontend_attributes", "")
 
 
 def _is_free(each: Instruction) -> bool:
@@ -27,19 +44,6 @@ def _is_free(each: Instruction) -> bool:
         or each.opcode.endswith(("-done", "-update"))
         or target_of(each) in _FREE_TARGETS
     )
-
-
-def scheduled(hlo: ModuleIndex, kernels: Collection[int] = ()) -> Iterator[Instruction]:
-    """The instructions in running order, with a loop's or a branch's own just after it."""
-    seen = set()
-    pending = hlo.module.entry.instructions[::-1]
-    while pending:
-        yield (each := pending.pop())
-        is_sequence = each.opcode in SEQUENTIAL_CALLS and each.id not in kernels
-        for body in reversed(hlo.callees(each)) if is_sequence else ():
-            if body.name not in seen:
-                seen.add(body.name)
-                pending += body.instructions[::-1]
 
 
 def dumped_trip_count(module: Module, home: Computation, loop: Instruction) -> int | None:

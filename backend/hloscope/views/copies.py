@@ -147,10 +147,18 @@ def _fate(session: Session, id: int, descendants: list[int]) -> str:
         return f"{became}It is done over in {len(descendants):,} places."
     if fusion and any(each is not copy for each in work):
         return f"{became}It shares the kernel {fusion.name} with other work."
+    if (call := _call_around(session, latest, copy)) is not None:
+        return f"{became}It is a part of the kernel {call}, which runs a whole loop."
     if copy.opcode == "copy-start":
         return "It runs asynchronously, beside the kernels."
     is_settled = fusion or session.is_on_disk or latest.module.attrs.get("is_scheduled")
     return f"{became}It takes a kernel of its own." if is_settled else became.strip()
+
+
+def _call_around(session: Session, latest: ModuleIndex, copy: Instruction) -> Instruction | None:
+    """The kernel that it is in, if that is one of XLA's and holds a loop."""
+    id = session.kernel_of(copy.id) if session.is_on_disk else None
+    return latest.records[id] if id is not None and latest.records[id].opcode == "call" else None
 
 
 def _work_in(index: ModuleIndex, fusion: Instruction) -> list[Instruction]:
