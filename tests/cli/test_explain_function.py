@@ -39,3 +39,14 @@ def test_bad_choices_are_named():
         hloscope.explain(NEGATE, xla_flags=["a=1"])
     with pytest.raises(TypeError, match="a function"):
         hloscope.explain(3)
+
+
+def test_the_commands_say_that_a_loop_of_unknown_length_is_counted_once(cli, tmp_path):
+    def repeated(x, times):
+        return jax.lax.fori_loop(0, times, lambda _, x: jax.lax.sin(x), x)
+
+    (path := tmp_path / "m.hlo").write_text(jax.jit(repeated).lower(X, 5).as_text("hlo"))
+    (other := tmp_path / "other.hlo").write_text(NEGATE)
+    assert "is counted once" in cli("explain", path).out
+    assert "Left: A loop whose trip count is unknown" in cli("compare", path, other).out
+    assert "counted once" not in cli("explain", other).out

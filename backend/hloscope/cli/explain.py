@@ -42,7 +42,7 @@ def print_explanation(
         return print_json(explanation(session, recompilations=repeated, **tried))
     found, whole = copies(session), summary(session)
     say(_headline(session, whole), "bold")
-    for caveat in whole.totals.caveats:
+    for caveat in whole.totals.notes():
         say(caveat, "yellow")
     for finding in whole.memory:
         say(f"{finding.title}: {finding.cost}. {finding.detail}")

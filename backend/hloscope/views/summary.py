@@ -19,6 +19,7 @@ from hloscope.views.memory import Memory, largest_temporary, memory
 from hloscope.views.source.peak import parts_by_size
 
 _FINDINGS = 4
+_COUNTED_ONCE = "A loop whose trip count is unknown is counted once."
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,10 @@ class Totals:
     collective_bytes: int | None  # the results of all collectives in one run
     measured_seconds: float | None  # of all kernels, as the mean for one run
     measured_runs: int | None  # over all devices: what a kernel's `measured_seconds` is the sum of
+
+    def notes(self) -> list[str]:
+        """All that must be said beside these figures."""
+        return self.caveats + [_COUNTED_ONCE] * self.unknown_trips
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 import type { Api } from "../api/types";
 import { useData } from "../api/useData";
 import { bytes, count, duration } from "../format";
-import { copiesText } from "../inspector/Summary";
+import { copiesText, notesOn } from "../inspector/Summary";
 import { TimeChanges } from "../time/TimeChanges";
 import { Link } from "../ui/Link";
 import { Provenance, Section } from "../ui/Parts";
@@ -75,9 +75,9 @@ export function Costs({ names }: { names: [string, string] }) {
               </p>
             )}
             {[left, right].map(({ totals }, side) =>
-              totals.caveats.map((caveat) => (
+              notesOn(totals).map((note) => (
                 <p>
-                  {side ? "Right" : "Left"}: {caveat}
+                  {side ? "Right" : "Left"}: {note}
                 </p>
               )),
             )}

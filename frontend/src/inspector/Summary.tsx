@@ -54,6 +54,12 @@ export function RowMajorButton({ layouts }: { layouts: Api["LayoutChoice"][] }) 
   );
 }
 
+/** All that must be said beside these figures. */
+export function notesOn(totals: Api["Totals"]): string[] {
+  const countedOnce = "A loop whose trip count is unknown is counted once.";
+  return totals.unknown_trips ? [...totals.caveats, countedOnce] : totals.caveats;
+}
+
 export function TotalFigures({ totals }: { totals: Api["Totals"] }) {
   return (
     <>
@@ -63,12 +69,9 @@ export function TotalFigures({ totals }: { totals: Api["Totals"] }) {
           For each {totals.devices === null ? "device" : `of ${count(totals.devices, "device")}`}.
         </p>
       )}
-      {totals.caveats.map((caveat) => (
-        <p>{caveat}</p>
+      {notesOn(totals).map((note) => (
+        <p>{note}</p>
       ))}
-      {totals.unknown_trips && (
-        <p class="muted">A loop whose trip count is unknown is counted once.</p>
-      )}
     </>
   );
 }
