@@ -2,6 +2,7 @@
 
 import math
 import random
+from dataclasses import replace
 from functools import cache
 
 import jax
@@ -122,6 +123,11 @@ def two_products(x, y, z):
     return first, second
 
 
+def pools_and_reverses(x):
+    y = jax.lax.reduce_window(x, 0.0, jax.lax.add, (3, 1), (1, 1), "SAME")
+    return jnp.tanh(y)[::-1]
+
+
 WRITTEN = [*map(written, range(5))]
 RESHARDED = [*map(resharded, range(8))]
 CHAINS = [chain(seed, passes="spmd-partitioning") for seed in (2, 3, 4, 5)]
@@ -143,6 +149,8 @@ REMATERIALIZED = Program(
 )
 SUB_AXES = by_rows(lambda x: x.reshape(2, 512, SIZE).sum(0).sum())
 HALO = by_rows(lambda x: x + jnp.roll(x, 1, 0))
+REVERSED = by_rows(pools_and_reverses)
+EVERY_PASS = replace(CHAINS[0], passes=".*")
 PACKED = Program(
     two_products,
     [array("f32", 1024, SIZE), array("f32", 1024, SIZE), array("f32", 1024, 2 * SIZE)],
@@ -172,6 +180,7 @@ def dumps():
     programs = [each for each, _ in WRITTEN + RESHARDED] + CHAINS + CONFLICTING
     programs += [*AMBIGUOUS, *DROPS_THE_BATCH, KEEPS_THE_BATCH]
     programs += [FSDP, STRAY, ROUND_TRIP, BY_HAND, NO_RULE, REMATERIALIZED, SUB_AXES, HALO]
+    programs += [REVERSED, EVERY_PASS]
     return dict(zip(programs, real_dumps(programs), strict=True))
 
 
@@ -320,6 +329,19 @@ def test_a_reshape_splits_an_axis_into_factors():
 
 def test_a_roll_reads_from_other_devices():
     assert {part.reason for part in parts(HALO)} == {"op"}
+
+
+def test_whole_blocks_are_traded_for_a_reverse_and_halos_for_a_window():
+    *halos, blocks = sorted(session(REVERSED).collectives(), key=lambda row: row.bytes)
+    assert blocks.why.startswith("The reverse at ")
+    assert {row.why.partition(" at ")[0] for row in halos} == {"The reduce_window_sum"}
+
+
+def test_a_dump_of_every_pass_has_xlas_shardings():
+    assert collectives(session(EVERY_PASS)).inference.startswith("Shardings are recorded by XLA")
+    assert [it.has and it.has.spec for it in parts(EVERY_PASS)] == [
+        it.has and it.has.spec for it in parts(CHAINS[0])
+    ]
 
 
 def test_a_gather_in_a_loop_on_h100s_is_timed_ranked_and_flagged():

@@ -234,7 +234,7 @@ class Causes:
             best: dict[object, tuple[int, CollectiveCause]] = {}
             for op, distance in (after | before).items():
                 for cost, cause in self._at(op, distance + (not is_maker), wanted):
-                    if op not in before and cause.reason != "reshard":
+                    if op not in before and cause.reason != "reshard" and not _is_reverse(op):
                         continue
                     argument = cause.value and cause.value.argument
                     alike = argument, cause.has, cause.wanted, *self._keys_of(op)[:1]
@@ -250,6 +250,8 @@ class Causes:
             if not distance:
                 yield -1, CollectiveCause("written", op)
             return
+        if _is_reverse(op) and wanted.kind == "collective-permute":
+            yield from self._reversals(op, wanted)
         if wanted.kind in SUMS:
             yield from self._sums(op, distance, wanted)
         else:
@@ -265,6 +267,15 @@ class Causes:
                 yield 3, CollectiveCause("op", op, value, shown, None, across)
             elif dims and not distance and not only_moves(op.instruction) and _may_cross(op, dims):
                 yield 7, CollectiveCause("op", op, value, shown, None, dims)
+
+    def _reversals(self, op: FlatOp, wanted: _Wanted) -> Iterator[tuple[int, CollectiveCause]]:
+        """XLA reshards the operand of a reverse, so that devices trade their whole blocks."""
+        (value,) = op.operands
+        has = self.propagation.spec(value)
+        across = [d for d in _dimensions(has, wanted.axes) if works_across(op, value, d)]
+        if across and local_size(value.shape, has) == wanted.elements:
+            shown = None if self.is_contradicted(value) else has
+            yield -1, CollectiveCause("op", op, value, shown, None, across)
 
     def _works_across(self, op: FlatOp, value: ArrayValue, d: int) -> bool:
         if op.instruction.opcode == "reshape":
@@ -382,6 +393,10 @@ def _may_cross(op: FlatOp, dims: Sequence[int]) -> bool:
     """A reduction needs nothing from other devices along the dimensions that it keeps."""
     each = op.instruction
     return each.opcode != "reduce" or {*dims} <= {*each.attrs["dimensions"]}
+
+
+def _is_reverse(op: FlatOp) -> bool:
+    return op.instruction.opcode == "reverse"
 
 
 def _keeps_sharding(op: FlatOp) -> bool:

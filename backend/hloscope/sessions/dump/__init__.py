@@ -187,9 +187,10 @@ class DumpSession(Session):
         return device_count(self.dump, self.final)
 
     def partitioner_input(self) -> ModuleIndex | None:
-        stages = enumerate(self.dump.stages)
-        step = next((n for n, it in stages if it.title.endswith(".before_spmd-partitioning")), None)
-        return None if step is None else self.index(step)
+        """A dump of every pass has no file for those that change nothing, so names do not tell."""
+        steps = enumerate(self.dump.steps)
+        first = next((n for n, it in steps if it.author == "spmd-partitioning"), 0)
+        return self.dump.readable(first - 1) if first else None
 
     def fusion(self, one: int, other: int) -> FusionAnswer:
         return fusion.answer(self, self._log, one, other)
