@@ -44,6 +44,8 @@ def affine(x, a, b): return x * a + b
 for a, b in (2.0, 5.0), (3.0, 7.0): jax.jit(affine, static_argnums=(1, 2))(x, a, b)
 def cast(lr, dtype): return lr.astype(dtype)
 for dtype in "float16", "int32": jax.jit(cast, static_argnums=1)(one, dtype)
+def both(x, k): return x * k
+for y, k in (x, 2.0), (x, 3.0), (x.astype("f2"), 2.0): jax.jit(both, static_argnums=1)(y, k)
 jax.jit(lambda x: -x)(x)
 jax.jit(lambda x: x * x)(x)
 for n in 2, 3: jax.numpy.ones((n, 64, 64))
@@ -96,6 +98,13 @@ def test_the_cause_is_named(listed, name, causes, words):
     (found,) = (each for each in listed.recompilations if each.name == f"jit_{name}")
     assert {change.cause for each in found.again for change in each.changes} == causes
     assert re.fullmatch(f"jit_{name}, {words}", found.summary)
+
+
+def test_of_modules_with_equal_arguments_the_one_with_the_same_constants_is_most_alike(listed):
+    (found,) = (each for each in listed.recompilations if each.name == "jit_both")
+    second, third = found.again
+    assert third.like == second.like != second.module
+    assert [each.cause for each in third.changes] == ["dtype"]
 
 
 def test_two_lambdas_are_no_recompilation(listed):

@@ -49,6 +49,11 @@ class CacheKey(NamedTuple):
     has_elided_constants: bool
     definition: tuple[str, str, int] | None  # tells apart two functions of one name
     is_eager: bool  # whether it is one call of JAX's own, such as `jnp.ones`, outside any jit
+    operations: Counter[str]  # its opcodes and scalar constants, whatever the arguments' types
+
+    def distance(self, other: "CacheKey") -> int:
+        """How many of their operations differ."""
+        return ((self.operations - other.operations) + (other.operations - self.operations)).total()
 
 
 def cache_key(
@@ -68,7 +73,15 @@ def cache_key(
     stacks = (source_lines(each, module.stack_frames) for each in module.entry.instructions)
     definition, places = _definition(module), {stack[0] for stack in stacks if stack}
     is_eager = not definition and len(places) == 1
-    return CacheKey(arguments, flags, fingerprint(module), is_elided, definition, is_eager)
+    operations = Counter(
+        literal_text(each.attrs["value"], each.shape)
+        if each.opcode == "constant" and each.shape.is_array and not each.shape.rank
+        else each.opcode
+        for each in _instructions(module)
+    )
+    return CacheKey(
+        arguments, flags, fingerprint(module), is_elided, definition, is_eager, operations
+    )
 
 
 def key_changes(old: CacheKey, new: CacheKey) -> list[InputChange]:

@@ -189,8 +189,11 @@ def _recompiled(
         if (old_key.fingerprint, old_key.flags) == (key.fingerprint, key.flags):
             why = f"it and module {old.module} are {_identical(key.has_elided_constants)}"
             return Recompiled(module, choice, old.module, old.choice, True, [], why)
-    rivals = [(old, key_changes(old_key, key)) for old, old_key in known[-_CANDIDATES:]]
-    old, changes = min(reversed(rivals), key=lambda rival: len(rival[1]))
+    old, old_key = min(
+        reversed(known[-_CANDIDATES:]),
+        key=lambda rival: (len(key_changes(rival[1], key)), key.distance(rival[1])),
+    )
+    changes = key_changes(old_key, key)
     if not any(each.cause in RETRACING for each in changes):
         changes += body_changes(load(old.choice), load(choice))
     why = "; ".join(_shortened(list(_clauses(changes)), "change")) or "its instructions differ"
