@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import hloscope
+from hloscope.reference.evaluator import Evaluator
 from support.devices import check_everywhere, module_of
 
 
@@ -119,3 +120,15 @@ def test_results_do_not_share_memory_with_inputs():
     x = np.ones(4, np.float32)
     (result,) = hloscope.evaluate(module_of("x = f32[4] parameter(0)"), [x])
     assert not np.shares_memory(result, x)
+
+
+def test_a_comparator_with_broadcasts_of_scalars_is_applied_to_whole_arrays():
+    """XLA's comparison-expander leaves these. Element by element, a sort would take minutes."""
+    less = """less { a = f32[] parameter(0)  b = f32[] parameter(1)
+        c = f32[] broadcast(a), dimensions={}  d = f32[] reshape(b)
+        ROOT lt = pred[] compare(c, d), direction=LT }"""
+    sort = "x = f32[5] parameter(0)  s = f32[5] sort(x), dimensions={0}, to_apply=less"
+    module = module_of(sort, less)
+    x = np.float32([3, 1, 4, 0, 2])
+    assert Evaluator(module)._function("less").runs_on_arrays
+    assert hloscope.evaluate(module, [x])[0].tolist() == sorted(x)

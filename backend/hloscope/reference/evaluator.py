@@ -27,9 +27,9 @@ It sees inside loops, branches, calls and fusions, but not inside reducers and c
 Where there are several devices, it sees the value of each in turn.
 """
 
-_SHAPE_BLIND = (
-    ELEMENTWISE | CALLS | FORWARDS | {"bitcast", "constant", "tuple", "get-tuple-element"}
-)
+_REARRANGES = {"broadcast", "reshape", "transpose"}  # XLA's passes leave these between scalars too
+_PASSES_ON = CALLS | FORWARDS | {"bitcast", "tuple", "get-tuple-element"}
+_SHAPE_BLIND = ELEMENTWISE | _PASSES_ON | _REARRANGES | {"constant"}
 
 
 def evaluate(module: Module, inputs: Inputs, observer: Observer | None = None) -> list[Array]:
@@ -133,6 +133,8 @@ class Evaluator:
                 shapes = [operand.shape for operand in computation.operands(each)]
                 is_given = each.opcode == "parameter" or each.id in joint
                 meaning = None if is_given else self.meaning(each, shapes)
+                if each.opcode in _REARRANGES and shapes == [each.shape] and not each.shape.dims:
+                    meaning = _unchanged
                 last_uses = [id for id in dict.fromkeys(each.operands) if id not in read_later]
                 read_later.update(last_uses)
                 steps.append(EvaluatorStep(each, meaning, last_uses))
@@ -142,6 +144,10 @@ class Evaluator:
         if name not in self._functions:
             self._functions[name] = _Function(self, self.module.computations[name])
         return self._functions[name]
+
+
+def _unchanged(value: Value) -> Value:
+    return value
 
 
 class EvaluatorStep(NamedTuple):
