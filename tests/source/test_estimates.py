@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import pytest
+from jax.sharding import PartitionSpec as P
 
 from hloscope.cards import CARDS
 from hloscope.cli.source import print_lines
@@ -42,6 +43,17 @@ def test_a_stack_that_another_stream_updates_has_an_estimate():
     assert "async" in dump.text("gpu_after_optimizations.txt")
     for each in lines(dump.session()):
         assert each.seconds == pytest.approx(each.least_seconds)
+
+
+def test_a_devices_number_does_not_make_the_time_of_a_line_unknown():
+    @jax.shard_map(in_specs=P("data"), out_specs=P("data"))
+    def numbered(x):
+        return x + jax.lax.axis_index("data")
+
+    program = Program(numbered, [array("f32", 64)], "h100", mesh={"data": 2}, specs=[P("data")])
+    (dump,) = real_dumps([program])
+    assert "partition-id" in dump.text("gpu_after_optimizations.txt")
+    assert dump.session().estimated_seconds()
 
 
 def test_a_cpus_lines_have_operations(capsys):

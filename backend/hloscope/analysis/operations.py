@@ -56,7 +56,7 @@ def _count(
     for shape in (each.shape, *operands):
         if shape.is_unbounded:
             return None
-    if opcode in _FREE:
+    if opcode in _FREE or opcode in ("partition-id", "replica-id"):
         return _NONE
 
     def callee(number: int = 0) -> Operations | None:
