@@ -8,7 +8,8 @@ import pickle
 import struct
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any, BinaryIO
+from contextlib import suppress
+from typing import IO, Any, BinaryIO
 
 HEADER = struct.Struct("<Q")  # the length of the pickle that follows
 
@@ -29,10 +30,21 @@ def command(main: Callable[[], None]) -> list[str]:
     return [sys.executable, "-P", "-c", f"{start}; {call}"]
 
 
+def received(stream: IO[bytes]) -> Any:
+    """The next message. Raises EOFError if the other process has ended."""
+    header = stream.read(HEADER.size)
+    if len(header) == HEADER.size:
+        (size,) = HEADER.unpack(header)
+        if len(data := stream.read(size)) == size:
+            return pickle.loads(data)
+    raise EOFError
+
+
 def requests() -> Iterator[Any]:
     """In the child: the parent's messages."""
-    while header := sys.stdin.buffer.read(HEADER.size):
-        yield pickle.loads(sys.stdin.buffer.read(*HEADER.unpack(header)))
+    with suppress(EOFError):
+        while True:
+            yield received(sys.stdin.buffer)
 
 
 def claim_stdout() -> BinaryIO:

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from hloscope.analysis.loops import executions
 from hloscope.dumps import aliasing, collective_layouts, layouts
-from hloscope.dumps.dump import MOVES, Dump, DumpedMove, step_of
+from hloscope.dumps.dump import Dump
 from hloscope.dumps.launches import dumped_trip_count, result_index
+from hloscope.dumps.transitions import MOVES, DumpedMove, step_of
 from hloscope.ir import Instruction, Shape
 from hloscope.ir.index import ModuleIndex
 from hloscope.ir.tiling import is_on_host, memory_space, tiling_of
@@ -28,6 +29,8 @@ def copies_of(dump: Dump) -> list[tuple[CopyRecord, list[int]]]:
     There a GPU's layout copies are transposes. Copies that are gone by the end are left out.
     """
     final = dump.index(dump.last)
+    if any(map(final.with_opcode, MOVES)):
+        dump.trace_ahead()
     descendants: dict[int, list[int]] = {}
     for each in final.order:
         if (

@@ -5,24 +5,20 @@ import threading
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import cached_property, lru_cache, partial
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
 from weakref import WeakValueDictionary
 
-import numpy as np
-
 from hloscope.collector import collector_paused
-from hloscope.dumps.changes import REMOVE, decisions_between
-from hloscope.dumps.matching import Match, match
 from hloscope.dumps.steps import DumpedStep, lacks_entry, steps_of, whole_stages
+from hloscope.dumps.tracing import trace
+from hloscope.dumps.transitions import Side, Transition, first_id, step_of, transition_between
 from hloscope.errors import HloError, MalformedHlo, Source
 from hloscope.ingest.files import File, decoded
 from hloscope.ingest.forms import Dumped, load_first
-from hloscope.ir import Instruction, Module
-from hloscope.ir.index import ModuleIndex, reorders
-from hloscope.ir.metadata import Located
+from hloscope.ir import Module
+from hloscope.ir.index import ModuleIndex
 from hloscope.ir.tiling import tile_of
-from hloscope.passes.lineage import UNCHANGED, IdMap, Lineage, StepLineage, id_array
-from hloscope.passes.trace import Decision
+from hloscope.passes.lineage import UNCHANGED, Lineage, StepLineage
 from hloscope.text.lines import LineReader
 from hloscope.text.modules import ModuleReader
 from hloscope.text.revisions import RevisionReader
@@ -30,50 +26,9 @@ from hloscope.text.revisions import RevisionReader
 Key = TypeVar("Key", bound=Hashable)
 Value = TypeVar("Value")
 
-MOVES = ("copy", "copy-start", "transpose")
-
-_STEP_BITS = 24  # an instruction's id is its step's number, and then its number in that step
 _KEPT_MODULES = 6
 _KEPT_SIDES = 3
 _CARD = re.compile(r'^ *(?:name|device_description_str): "([^"\n]{1,80})"', re.MULTILINE)
-
-
-def step_of(id: int) -> int:
-    return id >> _STEP_BITS
-
-
-class DumpedMove(NamedTuple):
-    """What tells whether a later copy or transpose still does the work of this one."""
-
-    opcode: str
-    size: int
-    reorders: bool
-
-    @staticmethod
-    def of(hlo: ModuleIndex, each: Instruction) -> "DumpedMove":
-        size = sum(hlo.records[id].shape.size for id in each.operands)
-        return DumpedMove(each.opcode, size, reorders(hlo.home(each.id), each))
-
-
-class Transition(NamedTuple):
-    """What is kept of matching a step with the one before, so that neither need stay parsed."""
-
-    lineage: StepLineage
-    decisions: list[Decision]
-    moves: dict[int, DumpedMove]  # the old instructions that are among MOVES
-    lost_metadata: dict[int, Located]  # by new id: the old instruction, if only that has an op_name
-
-
-class _Side(NamedTuple):
-    """A step's module as it is matched: unchanged lines share their records with other steps."""
-
-    step: int
-    hlo: ModuleIndex
-    ids: IdMap  # the id that each instruction has in `Dump.index`
-
-    def renumbered(self, each: Instruction) -> Instruction:
-        operands = tuple([self.ids[id] for id in each.operands])
-        return each._replace(id=self.ids[each.id], operands=operands, span=None)
 
 
 class Dump:
@@ -98,6 +53,8 @@ class Dump:
         self._revisions = RevisionReader(self._lines)
         self._sides = _Once(self._read_for_matching, _KEPT_SIDES)
         self._transitions = _Once(self._transition, None)
+        self._traced: dict[tuple[int, int], Transition] = {}  # ahead of need, by their two steps
+        self._tracing, self._has_traced = threading.Lock(), False
         self._unreadable: set[int] = set()
         self.lineage = Lineage(step_of, self._lineage_at)
 
@@ -124,6 +81,15 @@ class Dump:
     def transition(self, step: int) -> Transition | None:
         """None if the step changed nothing, or it or all before it cannot be read."""
         return self._transitions(step) if step and self.is_changed(step) else None
+
+    def trace_ahead(self) -> None:
+        """For a caller that will ask for most transitions."""
+        with self._tracing:
+            if not self._has_traced:
+                steps = filter(self.is_changed, range(1, len(self.stages)))
+                texts = (n for n in steps if not (self.stages[n].is_proto or self.is_cut_off(n)))
+                trace({n: self.stages[n].file for n in texts}, into=self._traced)
+                self._has_traced = True
 
     def index_before(self, step: int) -> ModuleIndex | None:
         """The module before a step. Unreadable files, as after a crash, are passed over."""
@@ -185,7 +151,7 @@ class Dump:
             return ModuleIndex(self._load_input())
         source = self._source(step)
         reader = ModuleReader(source.text, source, lines=self._lines)
-        reader.module.next_id = step << _STEP_BITS
+        reader.module.next_id = first_id(step)
         self._parsed[step] = hlo = ModuleIndex(reader.read())
         return hlo
 
@@ -195,57 +161,23 @@ class Dump:
                 return self.index(step)
         return None
 
-    def _read_for_matching(self, step: int) -> _Side | None:
+    def _read_for_matching(self, step: int) -> Side | None:
         if step and step not in self._parsed:
             with suppress(HloError):
-                module, ids = self._revisions.read(self._source(step))
-                numbers = np.arange(len(ids)) + (step << _STEP_BITS)
-                return _Side(step, ModuleIndex(module), IdMap(id_array(ids), numbers))
-        if not (hlo := self.readable(step)):
-            return None
-        return _Side(step, hlo, IdMap(id_array(hlo.records), id_array(hlo.records)))
+                return Side.of_revision(step, self._revisions.read(self._source(step)))
+        return Side.of_index(step, hlo) if (hlo := self.readable(step)) else None
 
     @collector_paused()
     def _transition(self, step: int) -> Transition | None:
+        if found := self._traced.pop((self.first_alike(step - 1), step), None):
+            return found
         changed = filter(self.is_changed, reversed(range(step)))
         old, new = next(filter(None, map(self._sides, changed)), None), self._sides(step)
         if not (old and new):
             return None
         if not self._unreadable.isdisjoint(range(old.step, step)):
             self.steps[step] = self.steps[step]._replace(author="", is_exact=False)
-        found = match(old.hlo, new.hlo)
-        lineage = StepLineage(
-            (new.ids.get_all(found.origins), old.ids.get_all(found.origins.values())),
-            {new.ids[made]: old.ids[source] for made, source in found.sources.items()},
-            {old.ids[gone]: new.ids[other] for gone, other in found.replacements.items()},
-            range(step << _STEP_BITS),  # every module has ids of its own, so all earlier are gone
-        )
-        moves = [each for opcode in MOVES for each in old.hlo.with_opcode(opcode)]
-        return Transition(
-            lineage,
-            [
-                _with_ids(each, old if each.rule == REMOVE else new)
-                for each in decisions_between(old.hlo, new.hlo, found)
-            ],
-            {old.ids[each.id]: DumpedMove.of(old.hlo, each) for each in moves},
-            _lost_metadata(old, new, found),
-        )
-
-
-def _with_ids(decision: Decision, side: _Side) -> Decision:
-    subjects = tuple([side.ids[id] for id in decision.subjects])
-    return Decision(decision.rule, decision.why, subjects, verbs=decision.verbs)
-
-
-def _lost_metadata(old: _Side, new: _Side, found: Match) -> dict[int, Located]:
-    lost = {}
-    for each in found.rewritten:
-        earlier = found.origins.get(each.id, found.sources.get(each.id))
-        if earlier is not None and "op_name" not in each.metadata:
-            before = old.hlo.records[earlier]
-            if "op_name" in before.metadata:
-                lost[new.ids[each.id]] = old.renumbered(before), old.hlo.module.stack_frames
-    return lost
+        return transition_between(old, new)
 
 
 class _Once(Generic[Key, Value]):

@@ -141,6 +141,10 @@ class Session(ABC):
         """A step that has the result's collectives, and that variants of its fusions share."""
         return self.final
 
+    def trace(self) -> None:
+        """Work out the lineage of all steps, where that is not known once their rows are."""
+        return
+
     def step_number(self, name: str) -> int:
         """The first step of that name."""
         for row in self.rows():

@@ -34,8 +34,7 @@ def step_rows(session: Session) -> Iterator[StepRow]:
 def traced_step_rows(session: Session) -> Iterator[StepRow]:
     """Like `step_rows`, but it ends only when an instruction's history waits for nothing."""
     yield from session.rows()
-    for step in range(session.reached):
-        session.lineage.at(step)
+    session.trace()
 
 
 def prepare_graphs(session: Session) -> Iterator[None]:

@@ -1,7 +1,6 @@
 """The processes in which XLA works. One is kept warm, since JAX takes a second to start."""
 
 import os
-import pickle
 import re
 import select
 import signal
@@ -15,7 +14,7 @@ from importlib.util import find_spec
 from typing import Any, TypeVar
 
 from hloscope.errors import DeviceError, UnsupportedHlo
-from hloscope.processes import HEADER, claim_stdout, command, framed, requests
+from hloscope.processes import claim_stdout, command, framed, received, requests
 from hloscope.xla import child, targets
 
 Result = TypeVar("Result")
@@ -53,9 +52,10 @@ class _Process:
             self.child.stdin.flush()
         while not select.select([self.child.stdout], [], [], _TICK_SECONDS)[0]:
             yield
-        if not (header := self.child.stdout.read(HEADER.size)):
-            raise UnsupportedHlo(f"XLA crashed: {self._last_words()}")
-        result: Result = pickle.loads(self.child.stdout.read(*HEADER.unpack(header)))
+        try:
+            result: Result = received(self.child.stdout)
+        except EOFError:
+            raise UnsupportedHlo(f"XLA crashed: {self._last_words()}") from None
         return result
 
     def stop(self) -> None:

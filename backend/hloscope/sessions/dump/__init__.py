@@ -9,11 +9,12 @@ from hloscope.dumps import buffers, copies, gaps
 from hloscope.dumps.changes import aligned
 from hloscope.dumps.code_digests import COMPARED, code_digests
 from hloscope.dumps.devices import device_count
-from hloscope.dumps.dump import MOVES, Dump, step_of
+from hloscope.dumps.dump import Dump
 from hloscope.dumps.flags import flags_of
 from hloscope.dumps.fusion_log import FusionLog, Verdict
 from hloscope.dumps.limits import limits_of
 from hloscope.dumps.steps import unfused_instructions
+from hloscope.dumps.transitions import MOVES, step_of
 from hloscope.errors import InputError, NotFound
 from hloscope.ingest import Found
 from hloscope.ir import Instruction
@@ -84,6 +85,11 @@ class DumpSession(Session):
             is_changed = self.dump.is_changed(number)
             name = step.label if is_changed else step.name
             yield StepRow(number, name, step.summary, count, is_changed, pipelines=step.pipelines)
+
+    def trace(self) -> None:
+        self.dump.trace_ahead()
+        for step in range(self.reached):
+            self.dump.transition(step)
 
     def step_number(self, name: str) -> int:
         """A pass that runs a pipeline of its own may have two rows. This is the one after it."""

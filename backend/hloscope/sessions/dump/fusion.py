@@ -5,9 +5,9 @@ from dataclasses import replace
 from itertools import islice
 
 from hloscope import labels
-from hloscope.dumps.dump import step_of
 from hloscope.dumps.fusion_log import FusionLog, Verdict
 from hloscope.dumps.routes import Route, is_alias, kernel_around, routes_through, routes_to
+from hloscope.dumps.transitions import step_of
 from hloscope.ir import Instruction
 from hloscope.ir.index import ModuleIndex
 from hloscope.ir.tiling import stored_bytes

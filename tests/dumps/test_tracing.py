@@ -1,0 +1,57 @@
+"""Child processes must find what the process itself does."""
+
+import sys
+from dataclasses import replace
+
+import pytest
+
+from hloscope.dumps import tracing
+from hloscope.hardware import host
+from hloscope.views.copies import copies
+from support.dumps import GPU_DUMP, dump_session
+
+
+@pytest.fixture
+def with_children(monkeypatch):
+    monkeypatch.setattr(tracing, "_BYTES_PER_CHILD", 1)
+    monkeypatch.setattr(tracing, "host", lambda: replace(host(), cores=2))
+
+
+def story(session):
+    steps = range(session.reached)
+    return (
+        [session.decisions(step) for step in steps],
+        [session.author(step) for step in steps],
+        [[*session.lineage.ancestors(id)] for id in session.final.records],
+        [session.source(id) for id in session.final.records],
+        copies(session),
+    )
+
+
+def traced_ahead(dump):
+    (session := dump_session(dump)).dump.trace_ahead()
+    return session
+
+
+def test_a_real_dump_has_the_same_history(cpu, cpu_folder, request):
+    expected = story(cpu)
+    request.getfixturevalue("with_children")
+    session = traced_ahead(cpu_folder)
+    changes = sum(map(session.dump.is_changed, range(1, session.reached)))
+    assert len(session.dump._traced) == changes - 1  # the input is not theirs to read
+    assert story(session) == expected
+
+
+@pytest.mark.parametrize("damage", [lambda text: text[:200], lambda text: text.replace("=", "?")])
+def test_a_damaged_step_is_passed_over_as_ever(damage, request):
+    files = {name: damage(text) if ".0006." in name else text for name, text in GPU_DUMP.items()}
+    expected = story(dump_session(files))
+    request.getfixturevalue("with_children")
+    assert story(traced_ahead(files)) == expected
+
+
+def test_the_work_of_a_child_that_dies_is_done_all_the_same(gpu, with_children, monkeypatch):
+    monkeypatch.setattr(tracing, "command", lambda _: [sys.executable, "-c", ""])
+    session = traced_ahead(GPU_DUMP)
+    assert not session.dump._traced
+    assert story(session) == story(gpu)
