@@ -50,7 +50,7 @@ def explain(
             folder = cleanup.enter_context(subjects.compiled_by_jax(subject, args, profile))
             found, variant = find_modules_at(folder), Variant()
         else:
-            name, text = subjects.named_text(subject, args)
+            name, text = subjects.named_text(subject, args, variant.target if xla else None)
             found = find_modules(text, name)
         chosen = found if module is None else matching(found, str(module))
         session = open_session(chosen[0], variant)

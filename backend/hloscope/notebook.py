@@ -58,7 +58,7 @@ def explore(
     if profile and target:
         raise InputError("a profile is of JAX's own device, so it cannot go with a target")
     server = _server()
-    name, data = _file_of(subject, args, xla and not target, profile)
+    name, data = _file_of(subject, args, xla, target, profile)
     module = server.upload(name, data)
     if subjects.is_traced(subject):
         _add_sources(server, module, name)
@@ -93,11 +93,13 @@ def _add_sources(server: Server, module: str, name: str) -> None:
                     server.add_source(module, path, text)
 
 
-def _file_of(subject: Any, args: tuple[Any, ...], xla: bool, profile: bool) -> tuple[str, bytes]:
-    if xla or profile:
+def _file_of(
+    subject: Any, args: tuple[Any, ...], xla: bool, target: Target | None, profile: bool
+) -> tuple[str, bytes]:
+    if (xla and not target) or profile:
         with subjects.compiled_by_jax(subject, args, profile) as folder:
             name, archive = find_modules_at(folder)[0].name, packed(folder, MAX_UNPACKED_BYTES)[1]
         return f"{name} by XLA", gzip.compress(archive, compresslevel=1)
     if subjects.is_path(subject):
         return packed(Path(subject))
-    return subjects.named_text(subject, args)
+    return subjects.named_text(subject, args, target if xla else None)

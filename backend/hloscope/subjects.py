@@ -49,8 +49,10 @@ def as_dump(compiled: Any) -> Iterator[Path]:
         yield Path(temporary)
 
 
-def named_text(subject: Any, args: tuple[Any, ...]) -> tuple[str, bytes]:
+def named_text(subject: Any, args: tuple[Any, ...], xla_target: str | None) -> tuple[str, bytes]:
     """The name and contents of a file that would hold the subject."""
+    if xla_target not in (None, "own") and is_traced(subject):
+        subject = _lowered_for("cpu" if xla_target == "cpu" else "cuda", subject, args)
     if isinstance(subject, str):
         return "module.hlo", subject.encode()
     module = subject if isinstance(subject, Module) else _module_of(subject, args)
@@ -67,6 +69,18 @@ def lowering(subject: Any, args: tuple[Any, ...]) -> Any:
     if isinstance(subject, jax.stages.Lowered):
         return subject
     return (subject if hasattr(subject, "lower") else jax.jit(subject)).lower(*args)
+
+
+def _lowered_for(platform: str, function: Any, args: tuple[Any, ...]) -> Any:
+    """JAX lowers random numbers, cumulative sums and linear algebra in a way for each platform."""
+    import jax
+
+    traced = (function if hasattr(function, "trace") else jax.jit(function)).trace(*args)
+    try:
+        return traced.lower(lowering_platforms=(platform,))
+    except Exception as error:  # JAX raises all kinds
+        hint = "A callback, such as jax.debug.print, can be lowered only for JAX's own device."
+        raise UnsupportedHlo(f"JAX cannot lower this for {platform}: {error}", hint=hint) from error
 
 
 @contextmanager

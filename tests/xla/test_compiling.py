@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from hloscope import hardware
-from hloscope.errors import InputError, UnsupportedHlo
+from hloscope.errors import InputError, MalformedHlo, UnsupportedHlo
 from hloscope.examples import example
 from hloscope.ingest import find_modules, find_modules_at
 from hloscope.ir.donors import donated_arrays
@@ -131,6 +131,12 @@ def test_xlas_refusal_is_shown_at_its_line():
     module, job = xla.module_and_job(found_in(text), ON_CPU)
     with pytest.raises(UnsupportedHlo, match="nowhere") as refusal:
         process.finished(compiler.run(module, job, [np.ones((64, 32), np.float32)] * 2))
+    assert refusal.value.span.line == 5
+
+
+def test_a_wrong_shape_is_shown_at_its_line():
+    with pytest.raises(MalformedHlo) as refusal:
+        open_session(found_in(ADD.replace("sum = f32[64,32]", "sum = f32[64,16]")), ON_CPU)
     assert refusal.value.span.line == 5
 
 

@@ -1,6 +1,7 @@
 """A compilation that the installed XLA makes on request. It is read back from its dump."""
 
 from collections.abc import Collection, Generator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
@@ -8,13 +9,14 @@ from typing import cast
 from hloscope.cards import CARDS
 from hloscope.dumps.dump import Dump
 from hloscope.dumps.flags import flags_of
-from hloscope.errors import InputError
+from hloscope.errors import InputError, UnsupportedHlo
 from hloscope.home import cache_home
 from hloscope.ingest import Found, find_modules_at
 from hloscope.ir import Module, ShapeIndex
 from hloscope.sessions.answers import Gaps
 from hloscope.sessions.dump import DumpSession
 from hloscope.sessions.variants import LayoutChoice, Target, Variant, row_major_results
+from hloscope.validation.verifier import verify
 from hloscope.xla import compiler, targets
 from hloscope.xla.flags import inherited_flags, parse_flags, with_absolute_paths
 from hloscope.xla.job import XlaJob, job_for, with_automatic_layouts
@@ -23,6 +25,10 @@ _DISABLED = "xla_disable_hlo_passes"
 _NO_CARD = (
     "XLA compiled this without a card. With one it times its candidates, so it may choose other "
     "kernels for products, convolutions and sorts, with other scratch memory."
+)
+_LOWERED_FOR_A_CPU = (
+    "JAX lowered this for a CPU, whose loop for random numbers costs a GPU far more than its own "
+    f"code would. {targets.LOWER_FOR_A_GPU}"
 )
 _MADE_ROW_MAJOR = (
     "The results were made row-major, as JAX asks when it compiles, though the text of its "
@@ -86,12 +92,27 @@ def compiled(
     module, job = module_and_job(found, variant)
     job = with_automatic_layouts(job, module, automatic)
     passes = ".*" if variant.all_passes else ""
-    folder = yield from compiler.dumped(module, job, passes, cache or cache_home() / "xla")
+    try:
+        folder = yield from compiler.dumped(module, job, passes, cache or cache_home() / "xla")
+    except UnsupportedHlo as refusal:
+        if not refusal.span:
+            with suppress(UnsupportedHlo):
+                verify(module)  # which names the line, if the module is malformed
+        raise
     caveats = [_NO_CARD] * (job.target in CARDS)
     if _misprinted_results(found, variant):
         caveats.append(_MADE_ROW_MAJOR)
+    if job.target != "cpu" and _has_threefry_loop(module):
+        caveats.append(_LOWERED_FOR_A_CPU)
     caveats += flag_notes(found, job, compiler.dropped_flags(folder))
     return XlaSession(folder, module, job, caveats)
+
+
+def _has_threefry_loop(module: Module) -> bool:
+    """Nothing names it, but its state ends with the cipher's two lists of rotations."""
+    callers = (each for body in module.computations.values() for each in body.callers)
+    states = (each.shape.elements for each in callers if each.opcode == "while")
+    return any([*map(str, state[-2:])] == ["u32[4]{0}"] * 2 for state in states)
 
 
 def flag_notes(found: Found, job: XlaJob, refused: Sequence[str]) -> list[str]:

@@ -1,5 +1,6 @@
 """What runs beside JAX, in a process of its own: XLA aborts and hangs on some modules."""
 
+import re
 import statistics
 import time
 from collections.abc import Sequence
@@ -108,6 +109,9 @@ def _stablehlo(job: XlaJob) -> Any:
     xla = import_module("jaxlib._hlo") if find_spec("jaxlib._hlo") else _jax  # older: one module
     proto = xla.hlo_module_from_text(job.text).as_serialized_hlo_module_proto()
     module = ir.Module.parse(_jax.mlir.hlo_to_stablehlo(proto))
+    if "ragged-dot(" in job.text:
+        text = module.operation.get_asm(enable_debug_info=True)
+        module = ir.Module.parse(_with_chlo_ragged_dots(text))
     header, i32 = module.operation.attributes, ir.IntegerType.get_signless(32)
     for name in [header[n].name for n in range(len(header))]:
         if name.startswith(("mhlo.xla_entry_computation_", "mhlo.input_output_alias")):
@@ -132,6 +136,16 @@ def _stablehlo(job: XlaJob) -> Any:
         before = list(main[name]) if name in main else [()] * len(arrays)
         main[name] = ir.ArrayAttr.get(list(map(described, arrays, before)))
     return module
+
+
+def _with_chlo_ragged_dots(text: str) -> str:
+    """StableHLO has none, and XLA takes them back only in the dialect in which JAX gives them."""
+
+    def respelled(op: re.Match[str]) -> str:
+        flat = re.sub(r"dot_dimension_numbers = #mhlo\.dot<([^>]*)>", r"\1", op[0])
+        return re.sub(r"mhlo(?=\.ragged_dot|<precision)", "chlo", flat)
+
+    return re.sub(r'"mhlo\.ragged_dot"\(.*?\}>', respelled, text)
 
 
 def _shardings(devices: list[Any], written: list[Any] | None, count: int) -> list[Any]:

@@ -24,6 +24,7 @@ from hloscope.ir.spmd import virtual_devices
 from hloscope.xla import child, flags, process
 from hloscope.xla.child import XlaRun
 from hloscope.xla.job import XlaJob
+from hloscope.xla.targets import LOWER_FOR_A_GPU
 
 _KEPT_DUMPS = 32
 _KEPT_BYTES = 4 << 30  # beside the newest
@@ -160,9 +161,9 @@ def _blamed_on(module: Module) -> Iterator[None]:
         culprit = _culprit(module, error.message)
         reason = re.sub(r"^[A-Z_]+: ", "", error.message).strip()[:_MAX_REASON]
         prefix = "" if reason.startswith("XLA crashed") else "XLA refuses the module: "
-        raise UnsupportedHlo(
-            prefix + reason, culprit.span if culprit else None, source=module.source
-        ) from None
+        hint = f"JAX lowered this for a CPU. {LOWER_FOR_A_GPU}" * ("for lapack_" in reason)
+        span = culprit.span if culprit else None
+        raise UnsupportedHlo(prefix + reason, span, hint, module.source) from None
 
 
 def _culprit(module: Module, message: str) -> Instruction | None:

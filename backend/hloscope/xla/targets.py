@@ -11,6 +11,7 @@ from typing import Any
 from hloscope.cards import CARDS
 from hloscope.errors import DeviceError
 
+LOWER_FOR_A_GPU = 'Lower it with `jax.jit(f).trace(*args).lower(lowering_platforms=("cuda",))`.'
 GET_JAX = 'XLA comes with JAX. In hloscope\'s folder, run `pip install ".[jax]"`.'
 GET_GPU_COMPILER = (
     "XLA's GPU compiler is missing. In hloscope's folder, run `pip install \".[xla-gpu]\"`."
