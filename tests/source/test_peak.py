@@ -141,6 +141,69 @@ def test_bfloat16_is_not_proposed_for_attention_that_has_it(dtype, is_proposed):
     assert ("narrow" in [each["kind"] for each in report["peak"]["remedies"]]) == is_proposed
 
 
+def test_the_layer_is_proposed_and_not_the_loss_that_holds_it():
+    def loss(params, embedding, x, labels):
+        for w in params:
+            x = layer(x, w)
+        return -jnp.take_along_axis(jax.nn.log_softmax(x @ embedding), labels, 1).mean()
+
+    args = [LAYER] * 3, array("f32", 256, 16384), array("f32", 2048, 256), array("s32", 2048, 1)
+    before, after = (
+        hloscope.explain(jax.grad(each), *args, xla=True) for each in (loss, jax.checkpoint(loss))
+    )
+    assert after["totals"]["peak_bytes"] > 0.99 * before["totals"]["peak_bytes"]
+    titles = [each["title"] for each in before["peak"]["remedies"] if each["kind"] == "checkpoint"]
+    assert titles == ["Checkpoint layer"]
+
+
+def swaps(u, previous):
+    return jax.lax.fori_loop(0, 9, lambda _, c: (jnp.roll(c[0], 1, 0) - c[1], c[0]), (u, previous))
+
+
+def updates_in_a_branch(cache, row):
+    return jax.lax.cond(row[0] > 0, lambda it: it.at[0].set(row), lambda it: it, cache)
+
+
+def follows_a_target(target, x, params):
+    return params - jnp.tanh(x @ target).mean(0)
+
+
+@pytest.mark.parametrize(
+    ("function", "rows", "donated"),
+    [
+        (swaps, [(256,), (256,)], ("u", "previous")),
+        (updates_in_a_branch, [(256,), ()], ("cache",)),
+        (follows_a_target, [(256,), (8,), (256,)], ("params",)),
+    ],
+)
+def test_what_a_function_updates_is_donated_and_saves_what_is_estimated(function, rows, donated):
+    args = [array("f32", *each, 256) for each in rows]
+    before, after = (
+        hloscope.explain(jax.jit(function, donate_argnames=names), *args, xla=True)
+        for names in ((), donated)
+    )
+    (remedy,) = (each for each in before["peak"]["remedies"] if each["kind"] == "donate")
+    assert f"donate_argnames={donated}" in remedy["jax"]
+    saved = before["totals"]["allocated_bytes"] - after["totals"]["allocated_bytes"]
+    assert remedy["saved_allocated_bytes"] == pytest.approx(saved, rel=0.01)
+
+
+def test_what_one_branch_saves_is_of_its_line_and_not_of_the_others_zeros():
+    def heavy(x):
+        return jnp.tanh(x @ x.T) @ x
+
+    def loss(x, flag):
+        return jnp.sin(jax.lax.cond(flag, heavy, lambda x: x * 2, x)).sum()
+
+    need_gpu_compiler()
+    args = array("f32", 1024, 64), array("pred")
+    report = hloscope.explain(jax.grad(loss), *args, xla=True, target="h100")
+    squares = [each for each in report["buffers"] if each["shape"].startswith("f32[1024,1024]")]
+    line = heavy.__code__.co_firstlineno + 1
+    assert {each["source"] for each in squares} == {f"test_peak.py:{line}"}
+    assert any("every branch" in note for note in report["totals"]["notes"])
+
+
 def test_a_jitted_layer_is_proposed_too():
     def loss(params, x):
         for w in params:

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from hloscope.advice import candidates, wording
 from hloscope.advice.wording import Wording
+from hloscope.analysis.donations import donations
 from hloscope.errors import DeviceError, HloError, InputError
 from hloscope.ingest import Found
-from hloscope.inputs.arguments import donations
 from hloscope.ir import Module
 from hloscope.sessions import xla
 from hloscope.sessions.opening import is_compiled

@@ -1,12 +1,11 @@
 """The arguments of the Python function, whose leaves are the module's parameters."""
 
 import re
-from collections import Counter
 from collections.abc import Collection
 from typing import NamedTuple
 
 from hloscope.inputs.parameters import closed_over
-from hloscope.ir import Module, Shape
+from hloscope.ir import Module
 from hloscope.ir.donors import donated_arrays
 from hloscope.ir.metadata import op_name
 
@@ -43,28 +42,6 @@ def arguments_of(module: Module) -> list[PythonArgument]:
         path, name = (match[0], match[1]) if match else (nameless, nameless)
         found.setdefault(name, PythonArgument(name, len(found), {})).leaves[number] = path
     return list(found.values())
-
-
-def donations(module: Module) -> tuple[int, ...]:
-    """The parameters of the first arguments whose arrays have the shapes of results.
-
-    JAX donates whole arguments, so each comes with all its leaves.
-    """
-    parameters, result = module.signature
-
-    def shapes(*wholes: Shape) -> Counter[str]:
-        leaves = (leaf for whole in wholes for _, leaf in whole.leaves())
-        return Counter(leaf.text(layouts=False) for leaf in leaves if leaf.is_array)
-
-    given = {number for number, _ in donated_arrays(module)}
-    unclaimed = shapes(result) - shapes(*(parameters[number] for number in given))
-    chosen: list[int] = []
-    for argument in arguments_of(module):
-        numbers = [number for number in argument.leaves if number not in given]
-        if (offered := shapes(*(parameters[number] for number in numbers))) & unclaimed:
-            unclaimed -= offered
-            chosen += numbers
-    return tuple(chosen)
 
 
 def arguments_holding(module: Module, numbers: Collection[int | None]) -> list[PythonArgument]:

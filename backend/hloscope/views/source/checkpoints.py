@@ -81,7 +81,9 @@ def _afterwards(
         calls, ranges = _by_call(session, function, dropped), []
         others = live_bytes(rest, 1 + max(each.end for each in (*rest, *dropped)))
         for call in calls:
-            needed = median_low(each.end for each in call)
+            # Any call but the last may have been given arrays of the next, which are read sooner.
+            ends = [each.end for each in call]
+            needed = min(ends) if call is calls[-1] else median_low(ends)
             # What a loop reads must be there before its first iteration.
             needed = next((it for it, end in _loops(session) if it <= needed <= end), needed)
             ranges += [each._replace(start=needed, end=max(needed, each.end)) for each in call]
@@ -145,7 +147,7 @@ def _by_call(
     for each in alike.values():
         for number, live in enumerate(each):
             calls[number * count // len(each)].append(live)
-    return list(calls.values())
+    return [calls[number] for number in sorted(calls)]
 
 
 def _traced_ops(session: Session, function: _Function) -> Counter[SourceOrigin]:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from hloscope import labels
+from hloscope.analysis.donations import donations
 from hloscope.analysis.operations import count_operations
-from hloscope.inputs.arguments import arguments_holding, donating_lines, donations
+from hloscope.inputs.arguments import arguments_holding, donating_lines
 from hloscope.ir.dtypes import DType
 from hloscope.passes.buffers import LiveRange, Occupancy, live_bytes
 from hloscope.sessions.origins.arrays import is_backward
@@ -75,15 +76,20 @@ def _donation(session: Session, found: Occupancy) -> Iterator[PeakRemedy]:
     if any(shape.is_tuple for shape in parameters) or not (numbers := donations(module)):
         return
     offered = Counter((parameters[n].dtype, parameters[n].size) for n in numbers)
-    kept, freed = [], 0
+    freed = {}
     for live in found.ranges:
         shape = shape_of(session, live)
         is_own = found.allocations[live.slice.allocation].kind == "result"
         if live.kind == "result" and is_own and offered[shape.dtype, shape.size] > 0:
             offered[shape.dtype, shape.size] -= 1
-            freed += live.slice.size
-        else:
-            kept.append(live)
+            freed[live.slice] = live
+
+    def is_needless(live: LiveRange) -> bool:
+        """A result, or the copy of an argument that is then updated in the result's memory."""
+        result = freed.get(live.slice)
+        return result is not None and (live is result or bool(session.contents(live).argument))
+
+    kept = [live for live in found.ranges if not is_needless(live)]
     names = [each.name for each in arguments_holding(module, numbers)]
     yield PeakRemedy(
         "donate",
@@ -91,7 +97,7 @@ def _donation(session: Session, found: Occupancy) -> Iterator[PeakRemedy]:
         "\n".join(donating_lines(module, numbers)),
         "The caller can no longer use a donated array after the call.",
         None,
-        *_savings(found, kept, freed),
+        *_savings(found, kept, sum(each.size for each in freed)),
     )
 
 
