@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import pytest
 
 import hloscope
+from support.dumps import jax_dump
 from support.real_dumps import array
 
 HERE = "test_copy_leads.py"
@@ -56,3 +57,22 @@ def test_a_copy_is_for_the_op_that_overwrites_it_and_not_for_its_first_reader(xl
     (copy,) = copies(update, array("f32", 1000, 32), array("s32", 80), xla=xla)
     assert copy["source"] == line(update, 2)
     assert copy["lead"].endswith(f"is copied for the scatter-add at {line(update, 2)}.")
+
+
+def test_a_copy_that_is_reshaped_and_returned_is_not_for_another_result():
+    def both(x, y):
+        first = jnp.sin(x)
+        return first, jnp.cos(y).transpose(1, 0, 2).reshape(8, -1)
+
+    (copy,) = copies(both, array("f32", 8), array("f32", 16, 8, 32))
+    assert line(both, 1) not in copy["lead"]
+    assert line(both, 2) in copy["lead"].partition(", but ")[2] or "that line" in copy["lead"]
+
+
+def test_the_terminal_gives_the_copies_that_layers_repeat_once(cli, tmp_path):
+    def layers(x, ws):
+        return [jnp.einsum("bed,def->bf", jnp.sin(x + n), w) for n, w in enumerate(ws)]
+
+    args = array("f32", 32, 64, 8), [array("f32", 8, 64, 128)] * 3
+    text = cli("explain", jax_dump(tmp_path, layers, *args)).out
+    assert (text.count("lies as {2,1,0}, but"), text.count("and 2 like it  layout")) == (1, 1)

@@ -71,10 +71,9 @@ class Arrays:
 
     def contents(self, place: Position) -> Contents:
         holder, path = self.hlo.records[place.id], self._path(place)
-        is_fill = not (path[-1].operands or self._is_argument(path[-1]))
-        if is_fill and self._loops and self._is_plumbing(path[-1]):
-            loops = (it for it in _walk(place, self._onward) if self._opcode(it) == "while")
-            path = next(map(self._path, loops), path)
+        if self._is_fill(path[-1]) and self._control_flow and self._is_plumbing(path[-1]):
+            joins = (it for it in _walk(place, self._onward) if self._opcode(it) in CONTROL_FLOW)
+            path = next(map(self._path, joins), path)
         if self._is_argument(maker := path[-1]):
             is_read = maker is holder and self._origins.has_lines
             origin = self._first_reader(place) if is_read else None
@@ -109,9 +108,10 @@ class Arrays:
             found = Untransposed(operand.shape if operand.shape.is_array else found.shape, axes)
         return found
 
-    def consumer(self, each: Instruction) -> Instruction | None:
+    def consumer(self, each: Instruction) -> Instruction:
         """`each` or, if it only moves an array for another op, that one."""
-        return self.reader(Position(each.id)) if self._only_moves(each) else each
+        reader = self.reader(Position(each.id)) if self._only_moves(each) else None
+        return reader if reader and reader.opcode != "tuple" else each
 
     def reader(self, place: Position) -> Instruction | None:
         """The first loop or op that takes it, or else the entry's root if that returns it."""
@@ -154,12 +154,18 @@ class Arrays:
 
     def _path(self, start: Position) -> list[Instruction]:
         """What an array has passed through, back to what made it."""
-        path = []
+        path: list[Instruction] = []
+        of_zeros: list[Instruction] = []
         for place in _walk(start, self._steps_back):
-            path.append(self.hlo.records[place.id])
-            if not self._steps_back(place):
+            path.append(each := self.hlo.records[place.id])
+            if self._steps_back(place):
+                continue
+            forks = [n for n, it in enumerate(path) if it.opcode == "conditional"]
+            if not (forks and self._is_fill(each)):
                 return path
-        return path[:1]
+            # A branch gives zeros for what only another one saves.
+            of_zeros, path = of_zeros or path, path[: forks[-1] + 1]
+        return of_zeros or path[:1]
 
     def _backward(self, place: Position) -> list[Position]:
         """Where its elements come from, if it only moves them. The likeliest place is first."""
@@ -247,16 +253,20 @@ class Arrays:
         return origin is None or origin.stack[0] in self._loop_frames
 
     @cached_property
-    def _loops(self) -> list[Instruction]:
+    def _control_flow(self) -> list[Instruction]:
         bodies = self.hlo.module.computations.values()
-        return [each for body in bodies for each in body.callers if each.opcode == "while"]
+        return [each for body in bodies for each in body.callers if each.opcode in CONTROL_FLOW]
 
     @cached_property
     def _loop_frames(self) -> set[SourceLine]:
-        return {origin.stack[0] for each in self._loops if (origin := self._origins.own(each))}
+        loops = (each for each in self._control_flow if each.opcode == "while")
+        return {origin.stack[0] for each in loops if (origin := self._origins.own(each))}
 
     def _reads(self, each: Instruction) -> bool:
         return each.opcode not in _HANDS_ON
+
+    def _is_fill(self, maker: Instruction) -> bool:
+        return not (maker.operands or self._is_argument(maker))
 
     def _is_argument(self, each: Instruction) -> bool:
         return each.opcode == "parameter" and each.id in self.hlo.module.entry

@@ -22,6 +22,7 @@ Phase = Literal["forward", "backward", "recomputed", "other"]
 """The part of a training step. All that is not differentiated, such as an optimiser, is "other"."""
 
 # A framework may run from a checkout. A folder called `jax` alone may as well be the user's.
+_SCAN_INDEXING = re.compile(r"while/body/jit\(dynamic_(update_)?index_in_dim\)")
 _FRAMEWORK = re.compile(
     r"""(?:^|/)(?:
         (?:site|dist)-packages/(?:jax|jaxlib|flax|optax|torch\w*|equinox|haiku|keras|hloscope)
@@ -99,6 +100,14 @@ class UserFiles:
         # JAX repeats the outer frames for each transformation that an op has gone through.
         stack = tuple(dict.fromkeys(frames))
         return SourceOrigin(stack, scopes, primitive, phase, self.name(stack[0].file) or "")
+
+
+def indexes_for_scan(each: Instruction) -> bool:
+    """Whether it is, or was in, a call by which `scan` reads or writes one slice of a stack.
+
+    JAX traces that once for each shape, so its ops have the line of the first scan to need it.
+    """
+    return bool(_SCAN_INDEXING.search(each.metadata))
 
 
 def is_rematerialized(each: Instruction) -> bool:

@@ -23,7 +23,12 @@ from hloscope.ops.traits import (
     NO_WORK,
     CostClass,
 )
-from hloscope.sessions.origins.frames import SourceOrigin, UserFiles, is_rematerialized
+from hloscope.sessions.origins.frames import (
+    SourceOrigin,
+    UserFiles,
+    indexes_for_scan,
+    is_rematerialized,
+)
 
 _SEQUENTIAL = CONTROL_FLOW | {"call"}
 _MAY_WRAP = ASYNC_START | {"fusion"}
@@ -140,7 +145,9 @@ class Origins:
         # Rewrites and fusion hand one op's metadata on to many.
         key = each.metadata, call and call.id, around and around.id, is_rematerialized(each)
         if key not in self._read_before:
-            frames = self._frames(each) + (self._frames_from(call) if call else [])
+            is_stale = around and (indexes_for_scan(each) or indexes_for_scan(around))
+            frames = self._frames(around if around and is_stale else each)
+            frames = frames + (self._frames_from(call) if call else [])
             # A library function's ops have no frames. In a loop, such an op has only lost its own.
             is_relative = around and (frames or around.opcode == "call")
             outer = self._own.get(around.id) if around and is_relative else None

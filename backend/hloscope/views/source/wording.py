@@ -25,11 +25,14 @@ def copy_lead(session: Session, copy: CopyRecord) -> str:
     if not (subject := _array_words(arrays, place, contents)):
         return ""
     array = arrays.untransposed(place, copy.shape)
-    is_as_given = contents.argument and array.shape.dims == contents.maker.shape.dims
+    is_whole = contents.argument and session.devices() == 1
+    is_as_given = is_whole and array.shape.dims == contents.maker.shape.dims
     subject += f", {'' if is_as_given else 'held as '}{array.shape.text(layouts=False)},"
     phase = contents.origin.phase if contents.origin and not contents.argument else None
     origin = _needed_by(session, arrays, copy)
     user = origin and _op_words(origin, phase)
+    if user and want and want.kind == "collective":
+        user = f"the collective for {user}"
     reader = arrays.reader(place)
     is_returned = reader and (reader.opcode in NO_WORK or reader.id == copy.id)
     if want.kind == "result" if want else is_returned and not first_overwriter(arrays.hlo, place):
@@ -53,7 +56,7 @@ def _needed_by(session: Session, arrays: Arrays, copy: CopyRecord) -> SourceOrig
     hlo, place, want = arrays.hlo, Position(copy.id), copy.want
     if want and want.chain and want.kind != "parameter":
         asking = hlo.records.get(want.chain[0])
-        op = asking and (arrays.consumer(asking) or asking)
+        op = asking and (asking if want.kind == "collective" else arrays.consumer(asking))
     else:
         op = (None if want else first_overwriter(hlo, place)) or arrays.reader(place)
     origin = session.origin(op.id) if op else None
