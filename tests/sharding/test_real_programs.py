@@ -150,6 +150,7 @@ REMATERIALIZED = Program(
 SUB_AXES = by_rows(lambda x: x.reshape(2, 512, SIZE).sum(0).sum())
 HALO = by_rows(lambda x: x + jnp.roll(x, 1, 0))
 REVERSED = by_rows(pools_and_reverses)
+UNEVEN = Program(lambda x: jnp.diff(x, axis=1)[:, ::-1], [SQUARE], mesh=XY, specs=[P("y", "x")])
 EVERY_PASS = replace(CHAINS[0], passes=".*")
 PACKED = Program(
     two_products,
@@ -180,7 +181,7 @@ def dumps():
     programs = [each for each, _ in WRITTEN + RESHARDED] + CHAINS + CONFLICTING
     programs += [*AMBIGUOUS, *DROPS_THE_BATCH, KEEPS_THE_BATCH]
     programs += [FSDP, STRAY, ROUND_TRIP, BY_HAND, NO_RULE, REMATERIALIZED, SUB_AXES, HALO]
-    programs += [REVERSED, EVERY_PASS]
+    programs += [REVERSED, UNEVEN, EVERY_PASS]
     return dict(zip(programs, real_dumps(programs), strict=True))
 
 
@@ -337,6 +338,11 @@ def test_whole_blocks_are_traded_for_a_reverse_and_halos_for_a_window():
     assert {row.why.partition(" at ")[0] for row in halos} == {"The reduce_window_sum"}
 
 
+def test_a_result_that_the_axes_do_not_divide_is_gathered_for_that():
+    (row,) = (each for each in session(UNEVEN).collectives() if each.kind == "all-gather")
+    assert "result wants P('y', None), since a result cannot be split unevenly" in row.why
+
+
 def test_a_dump_of_every_pass_has_xlas_shardings():
     assert collectives(session(EVERY_PASS)).inference.startswith("Shardings are recorded by XLA")
     assert [it.has and it.has.spec for it in parts(EVERY_PASS)] == [
@@ -429,3 +435,45 @@ def test_the_pasted_warning_is_recognised(middle, words):
     with pytest.raises(MalformedHlo, match="warning of an involuntary full") as refusal:
         find_modules(log.encode())
     assert words in str(refusal.value)
+
+
+def test_arrays_of_one_size_and_line_are_told_apart_and_gathered_for_out_shardings():
+    def update(weights, steps):
+        return jax.tree.map(lambda w, step: w - jnp.sin(step), weights, steps)
+
+    pair = {"up": array("f32", 64, 256), "down": array("f32", 256, 64)}
+    program = Program(
+        update, [pair, pair], mesh=XY, specs=[P(), P("x")], jit={"out_shardings": P()}
+    )
+    whys = {row.parts[0].shape: row.why for row in real_dumps([program])[0].session().collectives()}
+    assert all(why.endswith("`out_shardings` wants P().") for why in whys.values())
+    assert ["steps['up']" in whys[shape] for shape in sorted(whys)] == [False, True]
+
+
+def test_an_all_to_all_that_a_loop_repeats_is_an_accident():
+    def accumulate(w, x):
+        def add(total, batch):
+            gradient = jax.grad(lambda w: ((jax.nn.relu(batch @ w[0]) @ w[1]) ** 2).mean())(w)
+            return jax.tree.map(jnp.add, total, gradient), None
+
+        total, _ = lax.scan(add, jax.tree.map(jnp.zeros_like, w), x.reshape(8, -1, 512))
+        return pin(total, P("x"))
+
+    args = [[array("f32", 512, 2048), array("f32", 2048, 512)], array("f32", 4096, 512)]
+    opened = on_h100s(Program(accumulate, args, "h100", mesh=XY, specs=[P(), P("x")]))
+    repeated = {row.id: row.kind for row in opened.collectives() if row.executions == 8}
+    flagged = [each for each in opened.accidents() if each.kind == "loop invariant"]
+    assert "all-to-all" in {repeated[id] for each in flagged for id in each.collectives}
+
+
+def test_a_permute_to_each_device_itself_takes_no_time_and_a_gradients_sum_may_be_jaxs():
+    @jax.shard_map(in_specs=(P(), P("x")), out_specs=P("x"))
+    def stays(w, x):
+        return lax.ppermute(x @ w, "x", [(n, n) for n in range(4)])
+
+    gradient = jax.grad(lambda w, x: jnp.sin(stays(w, x)).sum())
+    program = Program(gradient, [SQUARE, SQUARE], "h100", mesh=XY, specs=[P(), P("x")])
+    rows = on_h100s(program).collectives()
+    assert {row.seconds for row in rows if row.kind == "collective-permute"} == {0}
+    (summed,) = (row for row in rows if row.kind == "all-reduce")
+    assert summed.why.startswith("You wrote it, or JAX derived it for a gradient")

@@ -16,6 +16,7 @@ from hloscope.memo import memoized
 from hloscope.meshes.discovery import mesh_of
 from hloscope.meshes.specs import Spec
 from hloscope.ops.traits import NO_WORK
+from hloscope.sessions.origins.frames import indexes_for_scan
 from hloscope.sharding.accidents import AccidentSearch, Diagnosis
 from hloscope.sharding.causes import Causes
 from hloscope.sharding.exchanges import Exchange, exchanges, holds_collective, is_collective
@@ -59,6 +60,8 @@ def estimated_seconds(session: "Session", exchange: Exchange) -> float | None:
     """For one execution."""
     link, partners = link_of(session.hardware), exchange.partners
     sent = sent_bytes(exchange.kind, exchange.result.nbytes, partners.size)
+    if exchange.kind == "collective-permute" and not partners.axes:
+        sent = 0  # each device is its own target
     if link and sent is not None and link.carries(partners, session.mesh().devices):
         return sent / link.bandwidth
     return None
@@ -142,7 +145,9 @@ class ExplainedCollectives:
     def _stack(self, op: FlatOp) -> Sequence[SourceLine]:
         assert self.known
         files, tables = self._session.user_files(), self.known[0].program.module.stack_frames
-        frames = (files.frames(each.instruction, tables) for each in reversed(op.calls))
+        calls = [each.instruction for each in op.calls]
+        last = next((n for n, each in enumerate(calls) if indexes_for_scan(each)), len(calls))
+        frames = (files.frames(each, tables) for each in reversed(calls[: last + 1]))
         stack = [*dict.fromkeys(frame for own in frames for frame in own)]
         return [frame._replace(file=files.name(frame.file) or frame.file) for frame in stack[:2]]
 

@@ -17,6 +17,7 @@ _LARGE = 1 << 20  # bytes, or else an eighth of the program's largest array on o
 _SMALL = 1 << 10
 _REACH = 64  # ops that are followed from one reshard
 
+_RESHARDED = {"all-gather": "gathered", "all-to-all": "resharded"}
 _REMEDIES = {
     "constraint": "Drop the constraint, or keep the array's axes in it.",
     "rule": "Split another dimension there, or run the op on each block with shard_map or "
@@ -25,7 +26,7 @@ _REMEDIES = {
     "rematerialized": "Make the two shardings agree, or put a constraint between them so that each "
     "step moves one axis.",
     "there and back": "Keep one sharding throughout: the ops in between can run in either.",
-    "loop invariant": "Gather it once before the loop, if the whole array fits in memory "
+    "loop invariant": "Reshard it once before the loop, if the result fits in memory "
     "for that long.",
 }
 
@@ -67,7 +68,7 @@ class AccidentSearch:
         gathers = [each for each in large if each.transfer.exchange.kind == "all-gather"]
         flags = [
             *filter(None, (self._replicated(each) or self._sliced(each) for each in gathers)),
-            *filter(None, map(self._repeated, gathers)),
+            *filter(None, map(self._repeated, large)),
             *self._round_trips(large),
         ]
         alike: dict[tuple[str, str | None], list[_Flag]] = {}
@@ -166,11 +167,12 @@ class AccidentSearch:
         return _Flag("sliced", title, why, remedy, finding.explained.source, [finding])
 
     def _repeated(self, finding: Diagnosis) -> _Flag | None:
-        loop = self._flow.repeating_loop(finding.transfer)
+        done = _RESHARDED.get(finding.transfer.exchange.kind)
+        loop = done and self._flow.repeating_loop(finding.transfer)
         if not loop or finding.transfer.exchange.executions in (0, 1):
             return None
         place = f"at {line}" if (line := self._source(loop.id)) else loop.name
-        title = f"{self._subject(finding)} is gathered anew in each iteration of the loop {place}"
+        title = f"{self._subject(finding)} is {done} anew in each iteration of the loop {place}"
         why = f"{finding.explained.why} The loop does not change it."
         remedy = _REMEDIES["loop invariant"]
         return _Flag("loop invariant", title, why, remedy, finding.explained.source, [finding])

@@ -110,7 +110,8 @@ class Causes:
             least = min((cost for cost, _ in ranked), default=0)
             if len({(it.reason, it.has, it.wanted) for cost, it in ranked if cost == least}) > 1:
                 return None
-        best = min(ranked, key=lambda pair: pair[0])[1] if ranked else None
+        ranked.sort(key=lambda pair: (pair[0], not _has_its_extents(pair[1], transfer)))
+        best = ranked[0][1] if ranked else None
         # Taking the next best would trade a wrong sharding for a wrong cause.
         return None if best and self._rests_on_a_wrong_sharding(best) else best
 
@@ -237,7 +238,8 @@ class Causes:
                     if op not in before and cause.reason != "reshard" and not _is_reverse(op):
                         continue
                     argument = cause.value and cause.value.argument
-                    alike = argument, cause.has, cause.wanted, *self._keys_of(op)[:1]
+                    dims = cause.value and cause.value.shape.dims
+                    alike = argument, dims, cause.has, cause.wanted, *self._keys_of(op)[:1]
                     if alike not in best or cost + distance < best[alike][0]:
                         best[alike] = cost + distance, cause
             self._found[key, wanted, is_maker] = [*best.values()]
@@ -318,7 +320,7 @@ class Causes:
                     yield 0, CollectiveCause("reshard", op, value, has, need.spec, dims, is_whole)
             elif coarser := self._coarser(value, need.spec, wanted, computes):
                 yield 3, CollectiveCause("reshard", op, value, coarser, need.spec, dims, is_whole)
-            elif distance <= 1 and not is_pointwise(op) and _may_cross(op, dims):
+            elif distance <= 1 and _may_gather(op, dims):
                 # The partitioner has several ways to run a product, and gives up on some ops.
                 across = [d for d in dims if works_across(op, value, d)]
                 across = across or [d for d in need.whole if has.dims[d]]
@@ -389,10 +391,21 @@ def _dimensions(spec: Spec, axes: Axes) -> list[int]:
     return [d for d, own in enumerate(spec.dims) if any(a.overlaps(b) for a in own for b in axes)]
 
 
+def _may_gather(op: FlatOp, dims: Sequence[int]) -> bool:
+    return not (is_pointwise(op) or _is_reverse(op)) and _may_cross(op, dims)
+
+
 def _may_cross(op: FlatOp, dims: Sequence[int]) -> bool:
     """A reduction needs nothing from other devices along the dimensions that it keeps."""
     each = op.instruction
     return each.opcode != "reduce" or {*dims} <= {*each.attrs["dimensions"]}
+
+
+def _has_its_extents(cause: CollectiveCause, transfer: Transfer) -> bool:
+    """One line may reshard arrays of one size, as when it updates both projections of a layer."""
+    if not (cause.value and cause.wanted):
+        return False
+    return tuple(local_dims(cause.value.shape, cause.wanted)) == transfer.shape.dims
 
 
 def _is_reverse(op: FlatOp) -> bool:

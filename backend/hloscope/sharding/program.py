@@ -192,6 +192,10 @@ class FlatProgram:
             role: Role = "constraint" if target == "Sharding" else "result"
             role = "shard_map" if op_name(each).endswith("shard_map") else role
             return [self._annotated(each, role, call, operands[0], next(iter(specs), None))]
+        is_bare = each.opcode == "reshape" and not (each.metadata or call)
+        if is_bare and specs and each.shape.dims == operands[0].shape.dims:
+            # So XLA's translation of a lowering states the sharding of a result.
+            return [self._annotated(each, "result", call, operands[0], specs[0])]
         node = self._add(each, "op", call, operands)
         is_cheap = each.opcode in ELEMENTWISE or only_moves(each)
         is_constant = each.opcode in ("constant", "iota") or (

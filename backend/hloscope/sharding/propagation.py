@@ -124,7 +124,7 @@ class Propagation:
         for value, state in self._states.items():
             state.dims = state.limit.dims if state.limit else state.dims
             if value.maker.role == "result" and not state.closer:
-                state.dims = tuple(tuple(takewhile(_is_whole, axes)) for axes in state.dims)
+                state.dims = tuple(map(_for_a_result, state.dims, value.shape.dims))
 
     def spec(self, value: ArrayValue) -> Spec:
         return Spec(self._states[value].dims)
@@ -255,6 +255,14 @@ class Propagation:
                 for name in giver.origins.keys() & {axis.name for axis in axes}:
                     state.origins.setdefault(name, giver.origins[name])
         return state.dims != before
+
+
+def _for_a_result(axes: Axes, size: int) -> Axes:
+    """JAX's arrays are split over whole axes, and into equal blocks."""
+    kept = tuple(takewhile(_is_whole, axes))
+    while size % extent(kept):
+        kept = kept[:-1]
+    return kept
 
 
 def _is_whole(axis: Axis) -> bool:

@@ -137,7 +137,8 @@ class CauseWording:
         op, over = self.op(cause.op), axes_text(transfer.exchange.partners.axes)
         source, own = self.source(cause.op), cause.op.instruction
         if cause.reason == "written":
-            return Explained("written", f"You wrote it: {op}, over {over}.", source, cause=own)
+            why = f"{_who_wrote(cause.op.name)}: {op}, over {over}."
+            return Explained("written", why, source, cause=own)
         has = self._has(cause, transfer.exchange.partners.axes)
         if cause.reason == "reshard":
             assert cause.value
@@ -182,7 +183,7 @@ class CauseWording:
         propagation, spec, asker = self._causes.propagation, str(cause.wanted), self.asker(cause)
         wants = f"{self.op(asker)} wants {spec}"
         if asker.role == "result" and not asker.specs[0]:
-            wants += ", since a result cannot be split over part of an axis"
+            wants += ", since a result cannot be split unevenly, or over part of an axis"
         if asker.role not in ("op", "flow"):
             return self._placement(spec, asker), wants
         if cause.cannot_split:
@@ -218,6 +219,11 @@ class CauseWording:
         if origin is None:
             return Placement(spec, "XLA's propagation", None, None)
         return Placement(spec, self.op(origin), self.source(origin), origin.instruction.id)
+
+
+def _who_wrote(name: str) -> str:
+    """The gradient of a shard_map has collectives of its own, as for a replicated weight."""
+    return "You wrote it" + ", or JAX derived it for a gradient" * bool(_BACKWARD.search(name))
 
 
 def _inside(frame: SourceLine) -> str:
@@ -260,7 +266,8 @@ def from_result(
     name = primitive(maker if transfer.is_combined else each) or primitive(each)
     name = name or (maker.opcode if kind in SUMS and maker.opcode in _SUMMING else "")
     if is_written(each) or not (_is_generated(each) or is_partitioned_by_xla):
-        return Explained("written", f"You wrote it: the {primitive(each) or kind}{place}.", source)
+        why = f"{_who_wrote(op_name(each))}: the {primitive(each) or kind}{place}."
+        return Explained("written", why, source)
     op = f"the {name}{place}" if name else f"an op{place}"
     if kind in SUMS:
         if is_product := maker.opcode in LIBRARY_CALL or name.startswith(("dot", "conv_")):
