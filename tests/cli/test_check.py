@@ -162,6 +162,19 @@ def test_lines_that_only_moved_have_not_grown():
     assert found == [("model.py:15", 300, 900), ("model.py:11", 0, 50)]
 
 
+def test_a_line_that_is_inserted_is_told_from_its_neighbour_by_its_ops():
+    def with_ops(lines, *contents):
+        kernels = [{"source": f"model.py:{n}", "contents": ops} for n, ops in contents]
+        return record(lines) | {"kernels": kernels}
+
+    softmax, cap = "exponential, reduce", "tanh, multiply"
+    old = with_ops([(9, 96), (10, 112), (11, 104)], (10, softmax))
+    for inserted, other in (10, 11), (11, 10):
+        new = with_ops([(9, 96), (10, 64), (11, 64), (12, 104)], (inserted, cap), (other, softmax))
+        (grown,) = grown_lines("bytes_moved", old, new)
+        assert (grown.source, grown.before) == (f"model.py:{inserted}", 0)
+
+
 def test_measured_lines_are_compared_for_one_run():
     old, new = record([(1, 8), (2, 8)], measured_runs=1), record([(1, 8), (2, 8)], measured_runs=4)
     for line, seconds in zip([*old["lines"], *new["lines"]], [1, 1, 4, 8], strict=True):

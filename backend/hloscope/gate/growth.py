@@ -1,5 +1,6 @@
 """The lines of the user's program at which a total grew."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from difflib import SequenceMatcher
 from typing import Any
 
 Record = dict[str, Any]  # as `explain --json` prints it
+_Pair = tuple[Record | None, Record]  # an old line, and the new one that it is
 
 # For each total, the figure of `lines` that makes it up.
 LINE_FIGURES = {
@@ -43,9 +45,13 @@ def grown_lines(field: str, old: Record, new: Record) -> list[GrownLine]:
 
 def _by_file(record: Record) -> dict[str, list[Record]]:
     copies = Counter(each.get("source") for each in record.get("copies", ()))
+    opcodes = defaultdict(set)
+    for each in record.get("kernels", ()):
+        opcodes[each.get("source")].update(re.findall(r"[a-z][\w-]*", str(each.get("contents"))))
     files = defaultdict(list)
     for each in sorted(record.get("lines", ()), key=lambda each: each["line"]):
-        line = each | {"copies": copies[f"{each['file']}:{each['line']}"]}
+        source = f"{each['file']}:{each['line']}"
+        line = each | {"copies": copies[source], "opcodes": opcodes[source]}
         if line.get("measured_seconds"):  # it is a sum over the runs, which two profiles differ in
             line["measured_seconds"] += line.get("pending_seconds") or 0
             line["measured_seconds"] /= record["totals"].get("measured_runs") or 1
@@ -53,11 +59,11 @@ def _by_file(record: Record) -> dict[str, list[Record]]:
     return files
 
 
-def _aligned(old: list[Record], new: list[Record]) -> Iterator[tuple[Record | None, Record]]:
+def _aligned(old: list[Record], new: list[Record]) -> Iterator[_Pair]:
     """Each new line with the old one that it is, though an edit above it has changed its number.
 
     Lines that do the same work are matched in order, as a diff would. Those in between are
-    matched by their distance from the last such pair or, if they are equally many, in order.
+    matched in order if they are equally many, or else by their distance from such a pair.
     """
 
     def work(lines: list[Record]) -> list[object]:
@@ -66,11 +72,30 @@ def _aligned(old: list[Record], new: list[Record]) -> Iterator[tuple[Record | No
     if [each["line"] for each in old] == [each["line"] for each in new]:
         yield from zip(old, new, strict=True)
         return
-    shift = 0
     for _, i, i_end, j, j_end in SequenceMatcher(None, work(old), work(new), False).get_opcodes():
         if i_end - i == j_end - j:
             yield from zip(old[i:i_end], new[j:j_end], strict=True)
-            shift = new[j_end - 1]["line"] - old[i_end - 1]["line"]
-        else:
-            by_number = {each["line"] + shift: each for each in old[i:i_end]}
-            yield from ((by_number.get(each["line"]), each) for each in new[j:j_end])
+        elif j < j_end:
+            above = below = new[j - 1]["line"] - old[i - 1]["line"] if i and j else 0
+            if new[j_end:] and old[i_end:]:
+                below = new[j_end]["line"] - old[i_end]["line"]
+            yield from _around_an_edit(old[i:i_end], new[j:j_end], above, below)
+
+
+def _around_an_edit(old: list[Record], new: list[Record], above: int, below: int) -> list[_Pair]:
+    """The lines before it have moved by `above`, and the rest by `below`. Likeness tells where."""
+
+    def paired(before_edit: int) -> list[_Pair]:
+        left = {each["line"]: each for each in old}
+        shifts = (above if n < before_edit else below for n in range(len(new)))
+        return [(left.pop(it["line"] - by, None), it) for it, by in zip(new, shifts, strict=True)]
+
+    return max(map(paired, range(len(new), -1, -1)), key=lambda pairs: sum(map(_likeness, pairs)))
+
+
+def _likeness(pair: _Pair) -> float:
+    """The share of their opcodes that both lines have."""
+    was, now = pair
+    if not was or not (either := was["opcodes"] | now["opcodes"]):
+        return 0
+    return len(was["opcodes"] & now["opcodes"]) / len(either)

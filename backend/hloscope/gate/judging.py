@@ -66,6 +66,7 @@ def _is_whole(record: Record) -> bool:
         return isinstance(items, list) and all(isinstance(each, kind) for each in items)
 
     lines, copies = record.get("lines", []), record.get("copies", [])
+    kernels = record.get("kernels", [])
     return (
         isinstance(record.get("module"), str)
         and isinstance(record["totals"], dict)
@@ -73,8 +74,9 @@ def _is_whole(record: Record) -> bool:
         and isinstance(record["totals"].get("measured_runs"), int | None)
         and is_list_of(str, record.get("gaps", []))
         and is_list_of(dict, copies)
+        and is_list_of(dict, kernels)
         and is_list_of(dict, lines)
-        and all(isinstance(each.get("source"), str | None) for each in copies)
+        and all(isinstance(each.get("source"), str | None) for each in copies + kernels)
         and all(
             isinstance(each.get("file"), str)
             and isinstance(each.get("line"), int)
