@@ -4,6 +4,9 @@ import json
 import subprocess
 import sys
 
+import jax
+import jax.numpy as jnp
+import numpy as np
 import pytest
 
 import hloscope
@@ -16,7 +19,7 @@ from hloscope.views.kernels import kernel_code
 from hloscope.views.memory import live_at, memory
 from hloscope.views.summary import summary
 from support.dump_walk import walk_dump
-from support.dumps import GPU_DUMP, TPU_DUMP, TPU_MODULE, dump_session, without
+from support.dumps import GPU_DUMP, TPU_DUMP, TPU_MODULE, dump_session, jax_dump, without
 
 RECORDED, INFERRED = "recorded by XLA", "inferred from XLA's dump"
 
@@ -54,6 +57,27 @@ def test_an_unprofitable_fusion_has_times_and_an_ineligible_one_xlas_words(gpu):
 
 def test_what_a_pass_removes_is_in_no_kernel(gpu):
     assert asked(gpu, "sin.5", "dead.7").why == "dead.7 is in no kernel, as dce removes it."
+
+
+def test_an_edge_into_or_out_of_a_call_is_answered_for_the_op_inside(tmp_path):
+    def f(x):
+        return jnp.where(x > 1, jax.nn.relu(jnp.sin(x)), 2.0) * 3, jax.nn.relu(jax.nn.relu(x @ x))
+
+    session = dump_session(jax_dump(tmp_path, f, np.ones((64, 64), "f4")))
+    entry = session.module.entry
+    answers = [
+        (operand.opcode, each.opcode, session.fusion(operand.id, each.id).fused)
+        for each in entry.instructions
+        for operand in entry.operands(each)
+        if {operand.opcode, each.opcode} <= {"sine", "call", "multiply", "dot"}
+    ]
+    assert answers == [
+        ("sine", "call", True),
+        ("call", "call", True),
+        ("call", "multiply", True),
+        ("dot", "call", False),
+        ("call", "call", None),  # nothing tells which of relu's clones are meant
+    ]
 
 
 def test_without_a_log_the_answer_is_inferred_and_has_no_times():

@@ -118,7 +118,7 @@ class AddedCopy(NamedTuple):
 class FusionAnswer:
     producer: Ref
     consumer: Ref
-    fused: bool
+    fused: bool | None  # None where a dump does not tell
     why: str
     unfused_seconds: float | None = None
     fused_seconds: float | None = None

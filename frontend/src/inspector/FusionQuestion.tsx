@@ -37,7 +37,7 @@ export function FusionQuestion({ one, other, variant, onClose }: Props) {
       }) => (
         <>
           <header class="subject">
-            <h2>{fused ? "One kernel" : "Not one kernel"}</h2>
+            <h2>{fused === null ? "Not known" : fused ? "One kernel" : "Not one kernel"}</h2>
             <span />
             <IconButton icon="close" label="Deselect (Esc)" onClick={onClose} />
             <p class="mono">
@@ -63,7 +63,7 @@ export function FusionQuestion({ one, other, variant, onClose }: Props) {
           {pair && !verdict.loading && (
             <Overrule
               pair={pair}
-              fused={fused}
+              fused={!!fused}
               variant={variant}
               asked={{ selected: producer.id, other: consumer.id }}
             />

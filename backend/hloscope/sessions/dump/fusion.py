@@ -53,12 +53,16 @@ def answer(session: Session, log: FusionLog, one: int, other: int) -> FusionAnsw
     is_backwards = a.id not in b.operands and not _routes(session, a, b) and _routes(session, b, a)
     if b.id in a.operands or is_backwards:
         a, b = b, a
+    ends = labels.ref(a), labels.ref(b)
+    if all(_is_shared_call(session, each) for each in (a, b)):
+        why = f"{a} and {b} call functions that others call too, so ask once those are inlined."
+        return FusionAnswer(*ends, None, why, provenance=session.provenance)
+    b = _reader_within(session, b, a)
     of_a, of_b = (_kernels(session, each) for each in (_giver(session, a), _taker(session, b)))
     shared = next((it for it in of_a.values() if it.id in of_b and not is_alias(it)), None)
     routes = [] if shared else _routes(session, a, b)
 
     def inferred(why: str) -> FusionAnswer:
-        ends = labels.ref(a), labels.ref(b)
         return FusionAnswer(*ends, shared is not None, why, provenance=session.provenance)
 
     def recorded(verdict: Verdict, inference: str = "") -> FusionAnswer:
@@ -153,18 +157,39 @@ def _counterparts(session: Session, id: int) -> list[int]:
 
 
 def _giver(session: Session, each: Instruction) -> Instruction:
-    """What a question about a producer means: past a fusion's parameter, and past lost aliases."""
+    """What a question about a producer means: past a fusion's parameter, lost aliases and calls."""
     hlo = session.index(step_of(each.id))
     while True:
         caller = hlo.caller(each.id) if each.opcode == "parameter" else None
         is_border = caller and (caller.opcode == "fusion" or caller.opcode in ASYNC_START)
         if caller and is_border and (operand := hlo.operand(caller, each.attrs["number"])):
             each = operand
+        elif each.opcode == "call" and hlo.maker(each.id) is not each:
+            each = hlo.maker(each.id)
         elif is_alias(each) and not _kernels(session, each):
             maker = hlo.maker(each.id)
             each = maker if maker is not each else hlo.records[each.operands[0]]
         else:
             return each
+
+
+def _reader_within(session: Session, each: Instruction, given: Instruction) -> Instruction:
+    """For a call, the op in it that reads `given`. JAX makes calls of `where`, `relu` and more."""
+    hlo = session.index(step_of(each.id))
+    while each.opcode == "call" and given.id in each.operands and (bodies := hlo.callees(each)):
+        position = each.operands.index(given.id)
+        inside = (it for it in bodies[0].parameters if it.attrs["number"] == position)
+        given = next(inside, given)
+        if given.id not in bodies[0] or not (users := bodies[0].users(given)):
+            break
+        each = users[0]
+    return each
+
+
+def _is_shared_call(session: Session, each: Instruction) -> bool:
+    hlo = session.index(step_of(each.id))
+    bodies = hlo.callees(each) if each.opcode == "call" else []
+    return any(len(hlo.callers(body.root_id)) > 1 for body in bodies)
 
 
 def _taker(session: Session, each: Instruction) -> Instruction:
