@@ -222,7 +222,7 @@ def test_damaged_live_ranges_are_not_used():
     inferred = totals(session_without(DONATING_STEP, "live-range"))
     for report in damaged(files[name].partition(b"  Live ranges at")[0]):
         whole = totals(dump_session({**files, name: report}))
-        assert replace(whole, caveats=[]) == inferred, report
+        assert replace(whole, caveats=[], notes=[]) == inferred, report
         assert "live ranges is not used" in whole.caveats[0]
 
 

@@ -42,7 +42,7 @@ def print_explanation(
         return print_json(explanation(session, recompilations=repeated, **tried))
     found, whole = copies(session), summary(session)
     say(_headline(session, whole), "bold")
-    for caveat in whole.totals.notes():
+    for caveat in whole.totals.notes:
         say(caveat, "yellow")
     for finding in whole.memory:
         say(f"{finding.title}: {finding.cost}. {finding.detail}")
@@ -52,8 +52,7 @@ def print_explanation(
     print_overlap(session)
     if session.compiler == "xla" and found:
         say(f"\nCopies, {session.provenance}", "bold")
-    for copy in found:
-        _print_copy(copy)
+    _print_copies(found)
     if session.compiler == "xla":
         if measurement := session.measurement():
             print_slowest_kernels(session, measurement)
@@ -121,10 +120,21 @@ def _print_advice(advice: Advice) -> None:
         say(remedy.caveat, "dim")
 
 
-def _print_copy(copy: Copy) -> None:
+def _print_copies(found: list[Copy]) -> None:
+    """Each layer of a model repeats its copies, so those of one line and cause are given once."""
+    kinds: dict[object, list[Copy]] = {}
+    for each in found:
+        demands = [it and (it.kind, it.layout) for it in (each.have, each.want)]
+        key = each.source, each.kind, each.shape, each.trips, each.remedy, *demands
+        kinds.setdefault(key if each.source else each.id, []).append(each)
+    for first, *others in kinds.values():
+        _print_copy(first, len(others))
+
+
+def _print_copy(copy: Copy, others: int) -> None:
     times = {None: " in each iteration", 1: ""}.get(copy.trips, f", {copy.trips} times")
     cost = f"{labels.size(copy.bytes)}{times}"
-    title = labels.at(copy.source, copy.name)
+    title = labels.at(copy.source, copy.name + f" and {others:,} like it" * bool(others))
     say(f"\n{title}  {copy.kind}  {cost}  {copy.shape} in {copy.computation}", "bold")
     if copy.lead:
         say(f"  {copy.lead}")

@@ -20,6 +20,7 @@ from hloscope.views.source.peak import parts_by_size
 
 _FINDINGS = 4
 _COUNTED_ONCE = "A loop whose trip count is unknown is counted once."
+_ALL_BRANCHES = "Bytes and estimates count every branch of a conditional, though a run takes one."
 
 
 @dataclass(frozen=True)
@@ -37,10 +38,7 @@ class Totals:
     collective_bytes: int | None  # the results of all collectives in one run
     measured_seconds: float | None  # of all kernels, as the mean for one run
     measured_runs: int | None  # over all devices: what a kernel's `measured_seconds` is the sum of
-
-    def notes(self) -> list[str]:
-        """All that must be said beside these figures."""
-        return self.caveats + [_COUNTED_ONCE] * self.unknown_trips
+    notes: list[str]  # all that must be said beside these figures: the caveats, and how they count
 
 
 @dataclass(frozen=True)
@@ -98,6 +96,8 @@ def totals(session: Session) -> Totals:
     rows, copies = session.kernels(), copy_records(session)
     gaps = session.gaps()  # after the copies, whose tracing finds the files that do not parse
     occupancy, measurement = session.occupancy(), session.measurement()
+    has_unknown_trips = any(row.calls is None for row in rows)
+    counting = [_COUNTED_ONCE] * has_unknown_trips + [_ALL_BRANCHES] * _has_branches(session)
     return Totals(
         session.devices(),
         occupancy.allocated_bytes if occupancy else None,
@@ -106,13 +106,19 @@ def totals(session: Session) -> Totals:
         total(row.moved for row in rows),
         memory(session).peak_bytes if occupancy else None,
         session.estimated_seconds(),
-        any(row.calls is None for row in rows),
+        has_unknown_trips,
         gaps.hides_copies,
         list(gaps.caveats),
         collective_bytes(session),
         measurement.per_run(measurement.seconds) if measurement and measurement.runs else None,
         measurement.runs if measurement else None,
+        [*gaps.caveats, *counting],
     )
+
+
+def _has_branches(session: Session) -> bool:
+    bodies = session.final.module.computations.values()
+    return any(each.opcode == "conditional" for body in bodies for each in body.callers)
 
 
 def _costliest(session: Session, whole: Totals) -> list[Hotspot]:

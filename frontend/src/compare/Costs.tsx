@@ -1,7 +1,7 @@
 import type { Api } from "../api/types";
 import { useData } from "../api/useData";
 import { bytes, count, duration } from "../format";
-import { copiesText, notesOn } from "../inspector/Summary";
+import { copiesText } from "../inspector/Summary";
 import { TimeChanges } from "../time/TimeChanges";
 import { Link } from "../ui/Link";
 import { Provenance, Section } from "../ui/Parts";
@@ -75,7 +75,7 @@ export function Costs({ names }: { names: [string, string] }) {
               </p>
             )}
             {[left, right].map(({ totals }, side) =>
-              notesOn(totals).map((note) => (
+              totals.notes.map((note) => (
                 <p>
                   {side ? "Right" : "Left"}: {note}
                 </p>

@@ -54,12 +54,6 @@ export function RowMajorButton({ layouts }: { layouts: Api["LayoutChoice"][] }) 
   );
 }
 
-/** All that must be said beside these figures. */
-export function notesOn(totals: Api["Totals"]): string[] {
-  const countedOnce = "A loop whose trip count is unknown is counted once.";
-  return totals.unknown_trips ? [...totals.caveats, countedOnce] : totals.caveats;
-}
-
 export function TotalFigures({ totals }: { totals: Api["Totals"] }) {
   return (
     <>
@@ -69,7 +63,7 @@ export function TotalFigures({ totals }: { totals: Api["Totals"] }) {
           For each {totals.devices === null ? "device" : `of ${count(totals.devices, "device")}`}.
         </p>
       )}
-      {notesOn(totals).map((note) => (
+      {totals.notes.map((note) => (
         <p>{note}</p>
       ))}
     </>
