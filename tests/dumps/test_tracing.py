@@ -13,8 +13,8 @@ from support.dumps import GPU_DUMP, dump_session
 
 @pytest.fixture
 def with_children(monkeypatch):
-    monkeypatch.setattr(tracing, "_BYTES_PER_CHILD", 1)
-    monkeypatch.setattr(tracing, "host", lambda: replace(host(), cores=2))
+    monkeypatch.setattr(tracing, "_BYTES_PER_RUN", 1)
+    monkeypatch.setattr(tracing, "host", lambda: replace(host(), cores=4))
 
 
 def story(session):

@@ -1,12 +1,12 @@
 """Matches the steps of a large dump on several cores, since each needs only the one before."""
 
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from itertools import accumulate, pairwise
-
-import numpy as np
+from itertools import pairwise
+from typing import cast
 
 from hloscope.collector import collect_rarely
 from hloscope.dumps.transitions import Side, Transition, transition_between
@@ -17,56 +17,72 @@ from hloscope.processes import claim_stdout, command, framed, received, requests
 from hloscope.text.lines import LineReader
 from hloscope.text.revisions import RevisionReader
 
-_BYTES_PER_CHILD = 24 << 20  # less takes no longer to match than a process takes to start
-_MAX_CHILDREN = 4  # each holds two modules
+_BYTES_PER_RUN = 48 << 20  # less takes no longer to match than processes take to start
+_MAX_RUNS = 2  # each has two children, which hold two modules each
+
+Steps = tuple[int, int]
 
 
-def trace(files: Mapping[int, File], into: dict[tuple[int, int], Transition]) -> None:
+def trace(files: Mapping[int, File], into: dict[Steps, Transition]) -> None:
     """Match each step's text with the one before, and put that `into` under the two steps.
 
     It leaves to the caller what is not worth a process, and what a child cannot read or dies of.
     """
 
-    def work(steps: Sequence[int]) -> None:
+    def work(pending: deque[Steps], backward: bool) -> None:
         with suppress(OSError, EOFError, HloError):
-            for pair, found in _matched_by_a_child(steps, files):
-                into[pair] = found
+            into.update(_matched_by_a_child(pending, backward, files))
 
-    runs = _runs(files)
-    with ThreadPoolExecutor(_MAX_CHILDREN) as threads:
-        list(threads.map(work, runs if len(runs) > 1 else ()))
+    # Nothing tells how long a step takes, so two children start at a run's ends and meet.
+    with ThreadPoolExecutor(2 * _MAX_RUNS) as threads:
+        jobs = [threads.submit(work, run, way) for run in _runs(files) for way in (False, True)]
+    for job in jobs:
+        job.result()
 
 
-def _runs(files: Mapping[int, File]) -> list[list[int]]:
-    """The steps for each child, of about equal bytes. Each run ends where the next starts."""
-    steps, ends = list(files), list(accumulate(file.size for file in files.values()))
-    total = max(ends, default=0)
-    children = min(host().cores, _MAX_CHILDREN, total // _BYTES_PER_CHILD)
-    cuts = np.unique(np.searchsorted(ends, np.linspace(0, total, children + 1)))
-    return [steps[first : last + 1] for first, last in pairwise(cuts)]
+def _runs(files: Mapping[int, File]) -> list[deque[Steps]]:
+    pairs, size = [*pairwise(files)], sum(file.size for file in files.values())
+    count = min(host().cores // 2, _MAX_RUNS, size // _BYTES_PER_RUN, len(pairs))
+    cuts = [len(pairs) * number // count for number in range(count + 1)] if count else []
+    return [deque(pairs[first:end]) for first, end in pairwise(cuts)]
 
 
 def _matched_by_a_child(
-    steps: Sequence[int], files: Mapping[int, File]
-) -> Iterator[tuple[tuple[int, int], Transition]]:
+    pending: deque[Steps], backward: bool, files: Mapping[int, File]
+) -> Iterator[tuple[Steps, Transition]]:
     pipe, silent = subprocess.PIPE, subprocess.DEVNULL
     with subprocess.Popen(command(_serve), stdin=pipe, stdout=pipe, stderr=silent) as child:
-        assert child.stdin
-        assert child.stdout
-        for before, step in pairwise([-1, *steps]):
+
+        def matched(step: int) -> Transition | None:
+            """With the step that the child was given before."""
+            assert child.stdin
+            assert child.stdout
             child.stdin.write(framed((step, files[step].read())))
             child.stdin.flush()
-            if found := received(child.stdout):
-                yield (before, step), found
+            return cast(Transition | None, received(child.stdout))
+
+        for number, steps in enumerate(_taken(pending.pop if backward else pending.popleft)):
+            given, following = reversed(steps) if backward else steps
+            if not number:
+                matched(given)
+            if found := matched(following):
+                yield steps, found
+
+
+def _taken(take: Callable[[], Steps]) -> Iterator[Steps]:
+    with suppress(IndexError):
+        while True:
+            yield take()
 
 
 def _serve() -> None:
     collect_rarely()
-    replies, revisions, old = claim_stdout(), RevisionReader(LineReader()), None
+    replies, revisions, last = claim_stdout(), RevisionReader(LineReader()), None
     for step, data in requests():
-        new = None
+        side = None
         with suppress(HloError):
-            new = Side.of_revision(step, revisions.read(Source("", decoded(data))))
-        replies.write(framed(old and new and transition_between(old, new)))
+            side = Side.of_revision(step, revisions.read(Source("", decoded(data))))
+        both = sorted(filter(None, (last, side)), key=lambda each: each.step)
+        replies.write(framed(transition_between(*both) if both[1:] else None))
         replies.flush()
-        old = new
+        last = side
