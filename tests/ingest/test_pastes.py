@@ -4,6 +4,7 @@ import json
 import pprint
 import random
 
+import jax
 import pytest
 
 from hloscope import HloError, MalformedHlo
@@ -94,6 +95,22 @@ def test_a_paste_that_was_cut_off_says_so(wrapper):
 
 def test_an_escaped_message_needs_no_quotes():
     assert len(opened("E0314 failed on " + repr(SMALL)[1:-1]).entry) == 4
+
+
+@pytest.mark.parametrize("prefix", ["{}: ", "[1,{}]<stdout>:"])
+def test_processes_that_print_at_once_give_a_module_each(prefix):
+    texts = SMALL, SMALL.replace("jit_norm", "jit_other")
+    lines = zip(*(text.splitlines(True) for text in texts), strict=True)
+    text = "".join(prefix.format(rank) + line for both in lines for rank, line in enumerate(both))
+    found = find_modules(text.encode(), "log")
+    assert [str(each.load()) for each in found] == [str(parse(each)) for each in texts]
+
+
+def test_stablehlo_is_offered_beside_hlo():
+    lowered = jax.jit(jax.lax.sin).lower(1.0)
+    found = find_modules(f"{lowered.as_text()}\n{SMALL}".encode(), "both")
+    hlo, stablehlo = (each.load() for each in found)
+    assert (str(hlo), stablehlo.entry.root.opcode) == (str(parse(SMALL)), "sine")
 
 
 def test_several_modules_are_offered_in_order_and_parsed_on_request():

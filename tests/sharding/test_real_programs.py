@@ -354,6 +354,8 @@ def test_a_gather_in_a_loop_on_h100s_is_timed_ranked_and_flagged():
     (row,) = (opened := on_h100s(LOOPED)).collectives()
     assert (row.kind, row.axes, row.bytes, row.executions) == ("all-gather", ["x"], 2 << 20, 4)
     assert row.seconds == pytest.approx(0.75 * row.bytes / 450e9)
+    others = (each.seconds * each.calls for each in opened.kernels() if each.id != row.kernel)
+    assert summary(opened).totals.seconds == pytest.approx(sum(others) + 4 * row.seconds)
     assert [each.kind for each in opened.accidents()] == ["loop invariant"]
     assert any(each.view == "collectives" for each in summary(opened).findings[:3])
 

@@ -107,12 +107,14 @@ def _in_text(source: Source, layers: int = 0) -> list[tuple[Found, int]]:
         if unescaped:
             return unescaped
     excerpts = pastes.whole_modules(text)
-    if not excerpts and (programs := stablehlo_modules(text)):
-        return [_found(each, partial(_convert, each, source), "StableHLO") for each in programs]
-    if not excerpts and not only_quotes:
+    # HLO may quote MLIR within a line, as for a Pallas kernel.
+    has_both = text.startswith("module @") or "\nmodule @" in text
+    programs = stablehlo_modules(text) if has_both or not excerpts else []
+    if not (excerpts or programs or only_quotes):
         excerpts = pastes.partial_modules(text)
     return [
-        _found(each, partial(_parse, each, source), "HLO without a header") for each in excerpts
+        *(_found(each, partial(_parse, each, source), "HLO without a header") for each in excerpts),
+        *(_found(each, partial(_convert, each, source), "StableHLO") for each in programs),
     ]
 
 

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from itertools import islice, pairwise
+from itertools import islice, pairwise, permutations
 from typing import NamedTuple
 
 from hloscope.ingest import landmarks
 from hloscope.ingest.prefixes import blank, without_colours, without_log_lines, without_prefix
+
+_MAX_RANKS = 64
 
 
 class Excerpt(NamedTuple):
@@ -21,6 +23,8 @@ def whole_modules(text: str) -> list[Excerpt]:
     """One for each `HloModule` header."""
     text = without_colours(text)
     headers = list(_headers(text))
+    if ranks := _interleaved_ranks(text, headers):
+        return [each for rank in ranks for each in whole_modules(_printed_by(rank, text))]
     starts = [each.start() - len(_prefix_of(each)) for each in headers]
     excerpts = []
     for header, (piece, line) in zip(headers, _cut(text, starts), strict=True):
@@ -48,6 +52,20 @@ def partial_modules(text: str) -> list[Excerpt]:
     first = landmarks.BARE_STACK_TABLES.search(text, 0, first.start()) or first
     starts = [first.start(), *(openers[n + 1].start() for n in entries[:-1])]
     return [Excerpt("", *piece) for piece in _cut(text, starts)]
+
+
+def _interleaved_ranks(text: str, headers: list[re.Match[str]]) -> list[str]:
+    """The prefixes of processes that printed at the same time, as under `srun --label`."""
+    ranks = [*dict.fromkeys(map(_prefix_of, headers))]
+    if not 1 < len(ranks) <= _MAX_RANKS or any(a.startswith(b) for a, b in permutations(ranks, 2)):
+        return []
+    entries = [text.find(f"\n{rank}ENTRY ") for rank in ranks]
+    return ranks if min(entries) > 0 and headers[1].start() < entries[0] else []
+
+
+def _printed_by(rank: str, text: str) -> str:
+    """The other lines are emptied, so that its own keep their numbers."""
+    return re.sub(rf"^(?!{re.escape(rank)}).+", "", text, flags=re.MULTILINE)
 
 
 def _cut(text: str, starts: list[int]) -> Iterator[tuple[str, int]]:

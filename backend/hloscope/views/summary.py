@@ -105,7 +105,7 @@ def totals(session: Session) -> Totals:
         len(copies),
         total(row.moved for row in rows),
         memory(session).peak_bytes if occupancy else None,
-        session.estimated_seconds(),
+        _seconds(session),
         has_unknown_trips,
         gaps.hides_copies,
         list(gaps.caveats),
@@ -114,6 +114,15 @@ def totals(session: Session) -> Totals:
         measurement.runs if measurement else None,
         [*gaps.caveats, *counting],
     )
+
+
+def _seconds(session: Session) -> float | None:
+    """A collective counts in full, though other kernels may run meanwhile."""
+    if not session.collectives():
+        return session.estimated_seconds()
+    estimates = _estimates(session)
+    times = ((estimates.get(row.id), row.counted_calls) for row in session.kernels())
+    return total(each and each * calls for each, calls in times)
 
 
 def _has_branches(session: Session) -> bool:
@@ -128,7 +137,7 @@ def _costliest(session: Session, whole: Totals) -> list[Hotspot]:
     its kernel, and the gravest accident is listed wherever it ranks.
     """
 
-    measurement, estimates = session.measurement(), _estimates(session, whole)
+    measurement, estimates = session.measurement(), _estimates(session)
     is_timed = bool(measurement or estimates)
 
     def cost(rows: list[KernelRow]) -> float:
@@ -207,11 +216,11 @@ def _costliest_lines(
     return found
 
 
-def _estimates(session: Session, whole: Totals) -> dict[int, float | None]:
+def _estimates(session: Session) -> dict[int, float | None]:
     """By kernel, the time of one call: for a collective, on its link. Empty if too few have one."""
     kernels = {row.id: row.seconds for row in session.kernels()}
     if not session.collectives():
-        return kernels if whole.seconds else {}
+        return kernels if session.estimated_seconds() else {}
     links: dict[int, float | None] = {}
     for row in session.collectives():
         links[row.kernel] = total([links.get(row.kernel, 0), row.seconds])
