@@ -135,7 +135,7 @@ def test_a_checkpoint_is_not_proposed_for_what_a_backward_loop_reads_from_its_st
 def test_bfloat16_is_not_proposed_for_attention_that_has_it(dtype, is_proposed):
     def loss(w, x):
         q, k, v = jnp.split((x @ w).reshape(2, 512, 4, -1), 3, -1)
-        return jax.nn.dot_product_attention(q, k, v).astype("f4").sum()
+        return (jax.nn.dot_product_attention(q, k, v).astype("f4") @ jnp.eye(32, 2)).sum()
 
     report = hloscope.explain(jax.grad(loss), array(dtype, 128, 384), array(dtype, 2, 512, 128))
     assert ("narrow" in [each["kind"] for each in report["peak"]["remedies"]]) == is_proposed
@@ -164,6 +164,10 @@ def updates_in_a_branch(cache, row):
     return jax.lax.cond(row[0] > 0, lambda it: it.at[0].set(row), lambda it: it, cache)
 
 
+def moves_towards(target, params):
+    return params - 0.1 * (params - target)
+
+
 def follows_a_target(target, x, params):
     return params - jnp.tanh(x @ target).mean(0)
 
@@ -173,6 +177,7 @@ def follows_a_target(target, x, params):
     [
         (swaps, [(256,), (256,)], ("u", "previous")),
         (updates_in_a_branch, [(256,), ()], ("cache",)),
+        (moves_towards, [(256,), (256,)], ("params",)),
         (follows_a_target, [(256,), (8,), (256,)], ("params",)),
     ],
 )
@@ -202,6 +207,56 @@ def test_what_one_branch_saves_is_of_its_line_and_not_of_the_others_zeros():
     line = heavy.__code__.co_firstlineno + 1
     assert {each["source"] for each in squares} == {f"test_peak.py:{line}"}
     assert any("every branch" in note for note in report["totals"]["notes"])
+
+
+def test_a_branch_that_one_call_takes_does_not_make_a_layer_seem_to_be_called_once():
+    def block(x, w, is_first):
+        hidden = jnp.tanh(x @ w["up"])
+        return jnp.sin(hidden @ w["down"] + (x @ w["down"][:256] if is_first else x))
+
+    def report(block):
+        def model(params, x):
+            for number, w in enumerate(params):
+                x = block(x, w, number == 0)
+            return x
+
+        def loss(params, x):
+            return model(params, x).var()
+
+        return hloscope.explain(jax.grad(loss), *UNROLLED.args, xla=True)
+
+    before, after = report(block), report(jax.checkpoint(block, static_argnums=2))
+    (remedy,) = (each for each in before["peak"]["remedies"] if each["kind"] == "checkpoint")
+    saved = before["totals"]["peak_bytes"] - after["totals"]["peak_bytes"]
+    assert remedy["title"] == "Checkpoint block"
+    assert remedy["saved_peak_bytes"] == pytest.approx(saved, rel=0.3)
+
+
+def test_a_checkpoint_is_proposed_where_gradients_are_accumulated_in_a_loop():
+    def report(layer):
+        def loss(params, x):
+            for w in params:
+                x = layer(x, w)
+            return jnp.mean(x**2)
+
+        def accumulate(params, batches):
+            def add(total, x):
+                return jax.tree.map(jnp.add, total, jax.grad(loss)(params, x)), None
+
+            return jax.lax.scan(add, params, batches)[0]
+
+        return hloscope.explain(accumulate, [LAYER] * 6, array("f32", 3, 4096, 256), xla=True)
+
+    before, after = report(layer), report(jax.checkpoint(layer))
+    (remedy,) = (each for each in before["peak"]["remedies"] if each["kind"] == "checkpoint")
+    saved = before["totals"]["peak_bytes"] - after["totals"]["peak_bytes"]
+    assert remedy["saved_peak_bytes"] == pytest.approx(saved, rel=0.3)
+
+
+def test_a_cpus_executable_is_not_told_to_compute_in_bfloat16():
+    compiled = jax.jit(stepping()).lower(*UNROLLED.args).compile()
+    remedies = hloscope.explain(compiled)["peak"]["remedies"]
+    assert "narrow" not in [each["kind"] for each in remedies] != []
 
 
 def test_a_jitted_layer_is_proposed_too():

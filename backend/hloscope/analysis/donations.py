@@ -1,13 +1,13 @@
 """Which arguments are worth donating."""
 
 from collections import Counter
+from math import inf
 
 from hloscope.analysis.dataflow import Position, upstream
-from hloscope.inputs.arguments import arguments_of
+from hloscope.inputs.arguments import PythonArgument, arguments_of
 from hloscope.ir import Module, Shape
 from hloscope.ir.donors import donated_arrays
 from hloscope.ir.index import ModuleIndex
-from hloscope.ir.traversal import post_order
 from hloscope.ops.traits import ELEMENTWISE, IN_PLACE
 
 _KEEPS_PLACES = ELEMENTWISE | IN_PLACE | {"bitcast", "copy"}
@@ -28,8 +28,12 @@ def donations(module: Module) -> tuple[int, ...]:
     given = {number for number, _ in donated_arrays(module)}
     unclaimed = shapes(result) - shapes(*(parameters[number] for number in given))
     chosen: list[int] = []
-    updated = _updated_parameters(module)
-    for argument in sorted(arguments_of(module), key=lambda it: updated.isdisjoint(it.leaves)):
+    distances = _distances_from_results(module)
+
+    def distance(argument: PythonArgument) -> float:
+        return min(distances.get(number, inf) for number in argument.leaves)
+
+    for argument in sorted(arguments_of(module), key=distance):
         numbers = [number for number in argument.leaves if number not in given]
         if (offered := shapes(*(parameters[number] for number in numbers))) & unclaimed:
             unclaimed -= offered
@@ -37,8 +41,8 @@ def donations(module: Module) -> tuple[int, ...]:
     return tuple(sorted(chosen))
 
 
-def _updated_parameters(module: Module) -> set[int]:
-    """Those from which a result is made element by element, or in place."""
+def _distances_from_results(module: Module) -> dict[int, int]:
+    """By number, of the parameters from which a result is made element by element, or in place."""
     hlo, entry = ModuleIndex(module), module.entry
 
     def sources(place: Position) -> list[Position]:
@@ -48,6 +52,13 @@ def _updated_parameters(module: Module) -> set[int]:
         operands = hlo.home(each.id).operands(each)
         return [Position(it.id) for it in operands if it.shape.size == each.shape.size]
 
-    results = [Position(entry.root_id, at) for at, _ in entry.root.shape.leaves()]
-    reached = {place.id for place in post_order(results, sources)}
-    return {number for number, each in enumerate(entry.parameters) if each.id in reached}
+    places = [Position(entry.root_id, at) for at, _ in entry.root.shape.leaves()]
+    distances = dict.fromkeys(places, 0)
+    for place in places:  # grows as it goes
+        step = hlo.records[place.id].opcode in ELEMENTWISE
+        for source in sources(place):
+            if source not in distances:
+                distances[source] = distances[place] + step
+                places.append(source)
+    numbers = {each.id: number for number, each in enumerate(entry.parameters)}
+    return {numbers[id]: far for (id, _), far in reversed(distances.items()) if id in numbers}

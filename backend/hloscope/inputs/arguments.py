@@ -58,9 +58,8 @@ def donating_lines(module: Module, numbers: Collection[int]) -> list[str]:
     """The Python that donates these parameters."""
     lines = [f"f = jax.jit(f{donating_option(module, numbers)})"]
     everything = donated_arguments(module, numbers)
-    if starred := next((each for each in everything if each.variadic_positions), None):
-        before = [each.position for each in everything if each.position < starred.position]
-        positions = (*before, *starred.variadic_positions)
+    if everything and (starred := everything[-1]).variadic_positions:
+        positions = (*(each.position for each in everything[:-1]), *starred.variadic_positions)
         lines.append(f"# If f takes *{starred.name}, use instead: donate_argnums={positions}")
     return lines
 

@@ -21,8 +21,8 @@ from hloscope.ir.metadata import (
 Phase = Literal["forward", "backward", "recomputed", "other"]
 """The part of a training step. All that is not differentiated, such as an optimiser, is "other"."""
 
-# A framework may run from a checkout. A folder called `jax` alone may as well be the user's.
 _SCAN_INDEXING = re.compile(r"while/body/jit\(dynamic_(update_)?index_in_dim\)")
+# A framework may run from a checkout. A folder called `jax` alone may as well be the user's.
 _FRAMEWORK = re.compile(
     r"""(?:^|/)(?:
         (?:site|dist)-packages/(?:jax|jaxlib|flax|optax|torch\w*|equinox|haiku|keras|hloscope)
@@ -95,17 +95,18 @@ class UserFiles:
         if outer:
             frames = [*frames, *outer.stack]
             scopes = scopes if scopes[:1] == outer.scopes[:1] else outer.scopes + scopes
-        phase = "recomputed" if is_rematerialized(each) else phase_of(scopes)
         primitive = op_name(each).partition(";")[0].rpartition("/")[2]
+        # A call's own name may hold the transformations, as in `transpose(jvp(jit(softmax)))`.
+        phase = "recomputed" if is_rematerialized(each) else phase_of((*scopes, primitive))
         # JAX repeats the outer frames for each transformation that an op has gone through.
         stack = tuple(dict.fromkeys(frames))
         return SourceOrigin(stack, scopes, primitive, phase, self.name(stack[0].file) or "")
 
 
-def indexes_for_scan(each: Instruction) -> bool:
-    """Whether it is, or was in, a call by which `scan` reads or writes one slice of a stack.
+def indexes_in_a_loop(each: Instruction) -> bool:
+    """Whether it is, or was in, a call like those by which `scan` reads and writes its stacks.
 
-    JAX traces that once for each shape, so its ops have the line of the first scan to need it.
+    JAX traces that once for each shape, so the ops inside may have the line of an earlier scan.
     """
     return bool(_SCAN_INDEXING.search(each.metadata))
 

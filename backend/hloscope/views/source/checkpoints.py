@@ -18,6 +18,7 @@ from hloscope.sessions.origins.frames import SourceOrigin
 from hloscope.sessions.session import Session
 
 _TRIED = 12  # functions, of those that save most
+_UNCOUNTED = ("broadcast", "tuple", "get-tuple-element")  # they repeat the metadata of other ops
 
 _Function = tuple[str, str]  # its file and its name
 
@@ -55,7 +56,7 @@ def checkpoints(session: Session, found: Occupancy) -> Iterator[Checkpoint]:
         gone = set(dropped)
         ranges = [each for each in found.ranges if each not in gone]
         ranges += _afterwards(session, function, dropped, ranges)
-        yield Checkpoint(*_wording(frame.function), source, dropped, ranges)
+        yield Checkpoint(*_wording(frame.function, _uses_linen(session)), source, dropped, ranges)
 
 
 def resized(live: LiveRange, size: int) -> LiveRange:
@@ -84,8 +85,9 @@ def _afterwards(
             # Any call but the last may have been given arrays of the next, which are read sooner.
             ends = [each.end for each in call]
             needed = min(ends) if call is calls[-1] else median_low(ends)
-            # What a loop reads must be there before its first iteration.
-            needed = next((it for it, end in _loops(session) if it <= needed <= end), needed)
+            # What a later loop reads must be there before its first iteration.
+            later = (span for span in _loops(session) if span[0] > call[0].start)
+            needed = next((start for start, end in later if start <= needed <= end), needed)
             ranges += [each._replace(start=needed, end=max(needed, each.end)) for each in call]
             room = resized(call[0], _room_to_recompute(call, others))
             ranges.append(room._replace(start=needed, end=needed))
@@ -135,19 +137,27 @@ def _by_call(
         origin = session.contents(live).origin
         assert origin
         alike[_op_in(function, origin), live.slice.size].append(live)
-    # The rarest op tells how many calls there are. The first of a chain may lack a few, though,
-    # since nothing is differentiated with respect to its input.
-    ops = Counter[object]()
-    for origin, times in _traced_ops(session, function).items():
-        if op := _op_in(function, origin):
-            ops[op] += times
-    count = min(ops.values(), default=1)
-    count += count > 1 and count + 1 == mode(map(len, alike.values()))
+    count = _count_calls(session, function)
     calls = defaultdict(list)
     for each in alike.values():
         for number, live in enumerate(each):
             calls[number * count // len(each)].append(live)
     return [calls[number] for number in sorted(calls)]
+
+
+def _count_calls(session: Session, function: _Function) -> int:
+    """By its first and last lines: others may be in a loop or a branch, as may a callee's ops."""
+    every = defaultdict[int, Counter[object]](Counter)  # by line, how often each op ran
+    own = defaultdict[int, Counter[object]](Counter)
+    for origin, times in _traced_ops(session, function).items():
+        if origin.phase == "forward" and (op := _op_in(function, origin)):
+            frame = next(it for it in origin.stack if (it.file, it.function) == function)
+            every[frame.line][op] += times
+            if frame == origin.stack[0]:
+                own[frame.line][op] += times
+    ends = (min(every), max(every)) if every else ()
+    counts = (mode(own[it].values()) if own[it] else min(every[it].values()) for it in ends)
+    return min(counts, default=1)
 
 
 def _traced_ops(session: Session, function: _Function) -> Counter[SourceOrigin]:
@@ -164,7 +174,7 @@ def _traced_ops(session: Session, function: _Function) -> Counter[SourceOrigin]:
 def _ops(session: Session, step: int) -> Counter[SourceOrigin]:
     hlo = session.final if step == session.last else session.index(step)
     origins = session.origins(hlo)
-    ops = (each for each in hlo.order if each.operands and each.opcode != "broadcast")
+    ops = (each for each in hlo.order if each.operands and each.opcode not in _UNCOUNTED)
     return Counter(filter(None, map(origins.own, ops)))
 
 
@@ -204,13 +214,19 @@ def _input_bytes(
     return chained + sum(given.values()) * trips
 
 
-def _wording(function: str) -> tuple[str, str]:
+def _uses_linen(session: Session) -> bool:
+    tables = session.given.module.stack_frames
+    return bool(tables and any("flax/linen/" in path for path in tables.file_names))
+
+
+def _wording(function: str, uses_linen: bool) -> tuple[str, str]:
     name = function.rpartition("<locals>.")[2]
     if name == "<lambda>":
         return "Checkpoint the lambda", "jax.checkpoint(lambda ...)"
     owner, _, method = name.rpartition(".")
     if method == "__call__" and owner.isidentifier():
-        return f"Checkpoint {owner}", f"{owner} = nn.remat({owner})  # in Flax"
+        other = f"@nnx.remat  # on {name}. Without Flax, call it as jax.checkpoint(layer)(x)"
+        return f"Checkpoint {owner}", f"{owner} = nn.remat({owner})" if uses_linen else other
     # Whatever else a frame's name holds must not end up in code that the user will run.
     jax = f"{name} = jax.checkpoint({name})" if name.isidentifier() else "@jax.checkpoint"
     return f"Checkpoint {name}", jax

@@ -109,7 +109,10 @@ def _checkpoints(session: Session, found: Occupancy) -> list[PeakRemedy]:
     for savings, each in sorted(priced, key=lambda pair: -pair[0][0]):
         if taken.isdisjoint(each.dropped):
             taken.update(each.dropped)
-            caveat = "The backward pass then computes this function again."
+            caveat = (
+                "The backward pass then computes this function again. "
+                "An argument that Python branches on needs `static_argnums`."
+            )
             chosen.append(
                 PeakRemedy("checkpoint", each.title, each.jax, caveat, each.source, *savings)
             )
@@ -123,7 +126,8 @@ def _narrowing(session: Session, found: Occupancy) -> Iterator[PeakRemedy]:
     forward = (it.id for it in session.kernels() if not is_backward(session.origin(it.id)))
     counts = (count_operations(session.final, session.final.records[id]) for id in forward)
     products = [each for each in counts if each and each.in_products]
-    if products and all(each.product_bits < 32 for each in products):
+    wide = sum(each.in_products for each in products if each.product_bits >= 32)
+    if wide < sum(each.in_products for each in products) / 2:
         return  # the model is narrow already, and what is left in f32 is so on purpose
     ranges = []
     for live in found.ranges:
