@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from hloscope.errors import UnsupportedHlo
+from hloscope.errors import InputError, UnsupportedHlo
 from hloscope.ingest.protos import hlo_proto
 from hloscope.ir import Module
 from hloscope.ir.shapes import row_major
@@ -38,8 +38,9 @@ def is_executable(subject: Any) -> bool:
 def as_dump(compiled: Any) -> Iterator[Path]:
     """A temporary folder: an executable's module, and its buffer assignment if JAX has it."""
     with tempfile.TemporaryDirectory() as temporary:
-        module = compiled.runtime_executable().hlo_modules()[0]
-        stem = f"{temporary}/module_0000.after_optimizations"
+        executable = compiled.runtime_executable()
+        module, is_cpu = executable.hlo_modules()[0], executable.client.platform == "cpu"
+        stem = f"{temporary}/module_0000.{'cpu_' * is_cpu}after_optimizations"
         Path(f"{stem}.txt").write_text(compiled.as_text(), "utf-8")
         if buffers := getattr(
             compiled.memory_analysis(), "serialized_buffer_assignment_proto", b""
@@ -66,20 +67,24 @@ def lowering(subject: Any, args: tuple[Any, ...]) -> Any:
 
     if isinstance(subject, jax.stages.Compiled):
         raise TypeError("XLA dumps its passes while it compiles: pass the function or its lowering")
-    if isinstance(subject, jax.stages.Lowered):
-        return subject
-    return (subject if hasattr(subject, "lower") else jax.jit(subject)).lower(*args)
+    if not hasattr(subject, "as_text"):
+        subject = (subject if hasattr(subject, "lower") else jax.jit(subject)).lower(*args)
+    return getattr(subject, "lowered", subject)  # Flax NNX and Equinox wrap JAX's
 
 
 def _lowered_for(platform: str, function: Any, args: tuple[Any, ...]) -> Any:
     """JAX lowers random numbers, cumulative sums and linear algebra in a way for each platform."""
     import jax
 
-    traced = (function if hasattr(function, "trace") else jax.jit(function)).trace(*args)
+    jitted = function if hasattr(function, "lower") else jax.jit(function)
+    if not hasattr(jitted, "trace"):
+        raise InputError("a target needs a plain function or one from jax.jit, to lower it anew")
+    traced = jitted.trace(*args)
     try:
         return traced.lower(lowering_platforms=(platform,))
     except Exception as error:  # JAX raises all kinds
-        hint = "A callback, such as jax.debug.print, can be lowered only for JAX's own device."
+        is_callback = "different from the lowering platform" in str(error)
+        hint = "A callback can be lowered only for JAX's own device." * is_callback
         raise UnsupportedHlo(f"JAX cannot lower this for {platform}: {error}", hint=hint) from error
 
 
@@ -114,18 +119,27 @@ def compiled_by_jax(subject: Any, args: tuple[Any, ...], profile: bool) -> Itera
 def _record(subject: Any, compiled: Any, args: tuple[Any, ...], folder: Path) -> None:
     import jax
 
+    if type(subject).__module__.startswith("flax."):
+        raise InputError(
+            "profile=True calls the function several times, which would change a model's state: "
+            "pass a function of arrays, as nnx.split and nnx.merge make"
+        )
     # An executable takes no static arguments, so a function that has some compiles once more.
     has_static = callable(subject) and jax.tree.structure((args, {})) != compiled.in_tree
     function = subject if has_static else compiled
     donates = any(each.donated for each in jax.tree.leaves(compiled.args_info))
 
     def spared(leaf: Any) -> Any:
-        """A run deletes the arrays that it is donated."""
-        return leaf.copy() if isinstance(leaf, jax.Array) else leaf
+        """A run deletes the arrays that it is donated, and writes to its Refs."""
+        if isinstance(leaf, jax.Ref):
+            return jax.new_ref(leaf[...])
+        return leaf.copy() if donates and isinstance(leaf, jax.Array) else leaf
 
     def run() -> None:
-        results = function(*(jax.tree.map(spared, args) if donates else args))
-        jax.block_until_ready(results)  # type: ignore[no-untyped-call]
+        given = jax.tree.map(spared, args)
+        results = function(*given)
+        written = [leaf[...] for leaf in jax.tree.leaves(given) if isinstance(leaf, jax.Ref)]
+        jax.block_until_ready((results, written))  # type: ignore[no-untyped-call]
 
     options = jax.profiler.ProfileOptions()
     options.python_tracer_level = 0

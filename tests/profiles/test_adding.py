@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -84,3 +85,19 @@ def test_recording_spares_donated_arguments_and_takes_static_ones():
     assert not x.is_deleted()
     with pytest.raises(InputError, match="target"):
         hloscope.explore(step, x, 3, profile=True, target="h100")
+
+
+def test_recording_spares_a_ref_and_waits_for_what_is_written_to_it():
+    def update(weights, x):
+        weights[...] += x @ x
+
+    weights = jax.new_ref(jnp.zeros((256, 256)))
+    record = hloscope.explain(update, weights, jnp.ones((256, 256)), profile=True)
+    assert record["totals"]["measured_runs"] == 5
+    assert not weights[...].any()
+
+
+def test_a_librarys_wrapper_around_jaxs_lowering_is_opened():
+    lowered = jax.jit(jnp.sin).lower(jnp.ones(8))
+    wrapper = SimpleNamespace(lowered=lowered, as_text=lowered.as_text, compile=lowered.compile)
+    assert hloscope.explain(wrapper) == hloscope.explain(lowered)
