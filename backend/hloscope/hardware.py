@@ -1,10 +1,15 @@
 """The machines that kernels are planned for."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
+from pathlib import Path
 
 from hloscope.cards import CARDS
+
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+MEMORY_LIMIT = "HLOSCOPE_MEMORY_LIMIT"  # in GiB; the server sets it for its workers
 
 
 @dataclass(frozen=True)
@@ -85,3 +90,13 @@ def _register_file() -> tuple[int, int]:
     if features.get("avx"):
         return 32, 16
     return 16, 16 if features.get("sse2") else 32
+
+
+def memory_bytes() -> int:
+    """The memory that this process may use. Linux would grant more, and then kill the process."""
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    with suppress(OSError, ValueError):
+        limits.append(int(_CONTAINER_LIMIT.read_text()))
+    with suppress(KeyError, ValueError, OverflowError):
+        limits.append(int(float(os.environ[MEMORY_LIMIT]) * (1 << 30)))
+    return min(limits)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from hloscope.dumps import tracing
-from hloscope.hardware import host
+from hloscope.hardware import MEMORY_LIMIT, host
 from hloscope.views.copies import copies
 from support.dumps import GPU_DUMP, dump_session
 
@@ -50,8 +50,14 @@ def test_a_damaged_step_is_passed_over_as_ever(damage, request):
     assert story(traced_ahead(files)) == expected
 
 
-def test_the_work_of_a_child_that_dies_is_done_all_the_same(gpu, with_children, monkeypatch):
-    monkeypatch.setattr(tracing, "command", lambda _: [sys.executable, "-c", ""])
+@pytest.mark.parametrize("code", ["", "print('Hello from sitecustomize')"])
+def test_the_work_of_a_child_that_fails_is_done_all_the_same(code, gpu, with_children, monkeypatch):
+    monkeypatch.setattr(tracing, "command", lambda _: [sys.executable, "-c", code])
     session = traced_ahead(GPU_DUMP)
     assert not session.dump._traced
     assert story(session) == story(gpu)
+
+
+def test_children_are_not_started_where_memory_is_short(with_children, monkeypatch):
+    monkeypatch.setenv(MEMORY_LIMIT, "0.00001")
+    assert not traced_ahead(GPU_DUMP).dump._traced

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import hloscope
-from hloscope.runtime import host
+from hloscope import hardware
 from hloscope.runtime.devices import open_device
 from support.devices import DEVICES, module_of
 
@@ -171,11 +171,11 @@ def test_the_host_needs_room_for_the_copy_of_a_result(monkeypatch):
 
 
 def test_a_container_limits_the_memory(monkeypatch, tmp_path):
-    monkeypatch.setattr(host, "_CONTAINER_LIMIT", limit := tmp_path / "memory.max")
-    physical = host.memory_bytes()
+    monkeypatch.setattr(hardware, "_CONTAINER_LIMIT", limit := tmp_path / "memory.max")
+    physical = hardware.memory_bytes()
     for text, expected in ("max\n", physical), ("1048576\n", 1 << 20):
         limit.write_text(text)
-        assert host.memory_bytes() == expected
+        assert hardware.memory_bytes() == expected
 
 
 @pytest.mark.parametrize("device", DEVICES)

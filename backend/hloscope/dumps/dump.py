@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import cached_property, lru_cache, partial
+from itertools import filterfalse
 from typing import Generic, TypeVar
 from weakref import WeakValueDictionary
 
@@ -86,7 +87,8 @@ class Dump:
         """For a caller that will ask for most transitions."""
         with self._tracing:
             if not self._has_traced:
-                steps = filter(self.is_changed, range(1, len(self.stages)))
+                changed = filter(self.is_changed, range(1, len(self.stages)))
+                steps = filterfalse(self._transitions.was_asked_for, changed)
                 texts = (n for n in steps if not (self.stages[n].is_proto or self.is_cut_off(n)))
                 trace({n: self.stages[n].file for n in texts}, into=self._traced)
                 self._has_traced = True
@@ -186,6 +188,9 @@ class _Once(Generic[Key, Value]):
     def __init__(self, make: Callable[[Key], Value], kept: int | None) -> None:
         self._cached = lru_cache(kept)(make)
         self._locks: dict[Key, threading.Lock] = {}
+
+    def was_asked_for(self, key: Key) -> bool:
+        return key in self._locks
 
     def __call__(self, key: Key) -> Value:
         with self._locks.setdefault(key, threading.Lock()):

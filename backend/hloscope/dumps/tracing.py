@@ -3,7 +3,7 @@
 import subprocess
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from itertools import pairwise
 from typing import cast
@@ -11,14 +11,15 @@ from typing import cast
 from hloscope.collector import collect_rarely
 from hloscope.dumps.transitions import Side, Transition, transition_between
 from hloscope.errors import HloError, Source
-from hloscope.hardware import host
+from hloscope.hardware import host, memory_bytes
 from hloscope.ingest.files import File, decoded
 from hloscope.processes import claim_stdout, command, framed, received, requests
 from hloscope.text.lines import LineReader
 from hloscope.text.revisions import RevisionReader
 
 _BYTES_PER_RUN = 48 << 20  # less takes no longer to match than processes take to start
-_MAX_RUNS = 2  # each has two children, which hold two modules each
+_MAX_RUNS = 2  # each has two children
+_MEMORY_PER_BYTE = 32  # of the largest step: what a child takes
 
 Steps = tuple[int, int]
 
@@ -30,19 +31,23 @@ def trace(files: Mapping[int, File], into: dict[Steps, Transition]) -> None:
     """
 
     def work(pending: deque[Steps], backward: bool) -> None:
-        with suppress(OSError, EOFError, HloError):
+        with suppress(Exception):  # the caller will meet the same fault, or else do without a child
             into.update(_matched_by_a_child(pending, backward, files))
 
     # Nothing tells how long a step takes, so two children start at a run's ends and meet.
+    runs = _runs(files)
     with ThreadPoolExecutor(2 * _MAX_RUNS) as threads:
-        jobs = [threads.submit(work, run, way) for run in _runs(files) for way in (False, True)]
-    for job in jobs:
-        job.result()
+        try:
+            wait([threads.submit(work, run, way) for run in runs for way in (False, True)])
+        finally:  # as after Ctrl-C
+            for run in runs:
+                run.clear()
 
 
 def _runs(files: Mapping[int, File]) -> list[deque[Steps]]:
-    pairs, size = [*pairwise(files)], sum(file.size for file in files.values())
-    count = min(host().cores // 2, _MAX_RUNS, size // _BYTES_PER_RUN, len(pairs))
+    pairs, sizes = [*pairwise(files)], [file.size for file in files.values()]
+    room = memory_bytes() // 2 // (2 * _MEMORY_PER_BYTE * max(sizes, default=0) + 1)
+    count = min(host().cores // 2, _MAX_RUNS, room, sum(sizes) // _BYTES_PER_RUN, len(pairs))
     cuts = [len(pairs) * number // count for number in range(count + 1)] if count else []
     return [deque(pairs[first:end]) for first, end in pairwise(cuts)]
 

@@ -1,19 +1,16 @@
 """The two devices that run in this process's own memory."""
 
 import ctypes
-import os
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
 from hloscope.codegen import llvm
 from hloscope.codegen.emitters.library import ROUTINES
 from hloscope.codegen.kernels import Work, object_files
-from hloscope.hardware import Hardware, host
+from hloscope.hardware import Hardware, host, memory_bytes
 from hloscope.ir import Array
 from hloscope.planning.plans import GemmPlan, round_up
 from hloscope.runtime.allocator import ALIGNMENT, Block
@@ -24,8 +21,6 @@ from hloscope.runtime.recordings import Launches, Recording
 # Waking other cores for less than this costs more than it gains.
 _LEAST_SHARED_SECONDS = 4e-6
 _PIECES_PER_CORE = 8
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
-MEMORY_LIMIT = "HLOSCOPE_MEMORY_LIMIT"  # in GiB; the server sets it for its workers
 
 
 class HostDevice(Device):
@@ -109,16 +104,6 @@ class CpuDevice(HostDevice):
             return self._pool.prepare(self._recorded)
         finally:
             self._recorded = None
-
-
-def memory_bytes() -> int:
-    """The memory that this process may use. Linux would grant more, and then kill the process."""
-    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
-    with suppress(OSError, ValueError):
-        limits.append(int(_CONTAINER_LIMIT.read_text()))
-    with suppress(KeyError, ValueError, OverflowError):
-        limits.append(int(float(os.environ[MEMORY_LIMIT]) * (1 << 30)))
-    return min(limits)
 
 
 def describe_cpu() -> str:

@@ -17,8 +17,8 @@ from typing import Any
 import psutil
 
 from hloscope import labels
+from hloscope.hardware import MEMORY_LIMIT, memory_bytes
 from hloscope.processes import HEADER, command, framed
-from hloscope.runtime.host import MEMORY_LIMIT, memory_bytes
 from hloscope.server.problems import Problem, problem_of
 from hloscope.server.worker import End, Request, main
 
