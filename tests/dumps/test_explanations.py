@@ -76,8 +76,28 @@ def test_an_edge_into_or_out_of_a_call_is_answered_for_the_op_inside(tmp_path):
         ("call", "call", True),
         ("call", "multiply", True),
         ("dot", "call", False),
-        ("call", "call", None),  # nothing tells which of relu's clones are meant
+        ("call", "call", True),
     ]
+
+
+def test_a_call_is_not_said_to_be_fused_because_another_call_of_its_function_is(tmp_path):
+    def f(x):
+        first = jax.jit(jnp.exp)(x)
+        return first, jax.jit(jnp.exp)(first @ x + first)
+
+    session = dump_session(jax_dump(tmp_path, f, np.ones((64, 64), "f4")))
+    entry = session.module.entry
+    (add,), (first, second) = (entry.with_opcode({each}) for each in ("add", "call"))
+    assert session.fusion(first.id, add.id).fused is False
+    assert session.fusion(add.id, second.id).fused is True
+
+
+def test_a_copy_of_another_rank_is_explained_all_the_same():
+    at = 'metadata={op_name="jit(f)/sin" source_file="model.py" source_line=1}'
+    session = scheduled(f"""p = f32[2,4,4]{{2,1,0}} parameter(0), metadata={{op_name="x"}}
+        c = f32[4,8]{{0,1}} copy(p)
+        ROOT s = f32[4,8]{{0,1}} sine(c), {at}""")
+    assert copies(session)[0].lead.startswith("The argument x")
 
 
 def test_without_a_log_the_answer_is_inferred_and_has_no_times():

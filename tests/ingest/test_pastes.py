@@ -97,11 +97,15 @@ def test_an_escaped_message_needs_no_quotes():
     assert len(opened("E0314 failed on " + repr(SMALL)[1:-1]).entry) == 4
 
 
-@pytest.mark.parametrize("prefix", ["{}: ", "[1,{}]<stdout>:"])
-def test_processes_that_print_at_once_give_a_module_each(prefix):
+@pytest.mark.parametrize(("prefix", "delay"), [("{}: ", 0), ("[1,{}]<stdout>:", 10)])
+def test_processes_that_print_at_once_give_a_module_each(prefix, delay):
     texts = SMALL, SMALL.replace("jit_norm", "jit_other")
-    lines = zip(*(text.splitlines(True) for text in texts), strict=True)
-    text = "".join(prefix.format(rank) + line for both in lines for rank, line in enumerate(both))
+    timed = [
+        (number + rank * delay, prefix.format(rank) + line)
+        for rank, each in enumerate(texts)
+        for number, line in enumerate(each.splitlines(True))
+    ]
+    text = "".join(line for _, line in sorted(timed))
     found = find_modules(text.encode(), "log")
     assert [str(each.load()) for each in found] == [str(parse(each)) for each in texts]
 

@@ -76,3 +76,37 @@ def test_the_terminal_gives_the_copies_that_layers_repeat_once(cli, tmp_path):
     args = array("f32", 32, 64, 8), [array("f32", 8, 64, 128)] * 3
     text = cli("explain", jax_dump(tmp_path, layers, *args)).out
     assert (text.count("lies as {2,1,0}, but"), text.count("and 2 like it  layout")) == (1, 1)
+
+
+def test_the_terminal_names_each_argument_that_one_line_copies(cli, tmp_path):
+    def both(a, b, w):
+        return jnp.einsum("bed,def->bf", a, w) * jnp.einsum("bed,def->bf", b, w)
+
+    x = array("f32", 32, 64, 8)
+    text = cli("explain", jax_dump(tmp_path, both, x, x, array("f32", 8, 64, 128))).out
+    assert "The argument a, " in text
+    assert "The argument b, " in text
+
+
+def test_a_square_argument_has_its_own_layout_before_a_bitcast():
+    (copy,) = copies(lambda x: x.T, array("f32", 64, 64), xla=False)
+    assert copy["lead"].startswith("The argument x, f32[64,64], lies as {1,0}, but ")
+
+
+def test_a_copy_is_for_the_update_and_not_for_what_is_fused_with_it():
+    def write(cache, row, at):
+        row = jnp.tanh(row)
+        return jax.lax.dynamic_update_slice(cache, row, (at, 0))
+
+    (copy,) = copies(write, array("f32", 512, 64), array("f32", 1, 64), array("s32"), xla=False)
+    assert copy["lead"].endswith(f"for the dynamic_update_slice at {line(write, 2)}.")
+
+
+def test_copies_of_zeros_that_lines_share_are_of_the_op_that_overwrites_them():
+    def sums(x, rows):
+        first = jax.ops.segment_sum(x, rows, 1000)
+        return first, jax.ops.segment_sum(x * 2, rows[::-1], 1000)
+
+    (copy,) = copies(sums, array("f32", 80, 32), array("s32", 80))
+    assert copy["lead"].startswith("A constant, ")
+    assert copy["lead"].endswith(f"is copied for the scatter-add at {copy['source']}.")

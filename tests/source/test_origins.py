@@ -132,16 +132,22 @@ def test_which_files_are_libraries(path, expected):
 
 @pytest.mark.parametrize("xla", [False, True])
 def test_the_slices_of_a_second_scan_are_of_its_own_line(xla):
-    def twice(w, x):
+    def twice(w, x, rows):
         x = jax.lax.scan(lambda x, w: (x @ w, None), x, w)[0]
-        return jax.lax.scan(lambda x, w: (jnp.sin(x @ w), None), x, w * 2)[0]
+        x = jax.lax.scan(lambda x, w: (jnp.sin(x @ w), None), x, w * 2)[0]
 
-    lowered = jax.jit(twice).lower(array("f32", 7, 96, 96), array("f32", 64, 96))
+        def add_row(n, x):
+            return x + jax.lax.dynamic_index_in_dim(rows, n)
+
+        return jax.lax.fori_loop(0, 5, add_row, x)
+
+    args = array("f32", 7, 96, 96), array("f32", 64, 96), array("f32", 5, 96)
+    lowered = jax.jit(twice).lower(*args)
     text = lowered.compile().as_text() if xla else lowered.as_text("hlo", debug_info=True)
     session = opened(text)
     hlo = session.final if xla else session.index(1)
     slices = [session.source(each.id) for each in hlo.order if each.opcode == "dynamic-slice"]
-    assert slices == [f"test_origins.py:{twice.__code__.co_firstlineno + n}" for n in (1, 2)]
+    assert slices == [f"test_origins.py:{twice.__code__.co_firstlineno + n}" for n in (1, 2, 5)]
 
 
 def test_a_function_called_transpose_is_not_the_backward_pass():

@@ -18,12 +18,15 @@ def overwriters(hlo: ModuleIndex, array: Instruction) -> Iterator[Instruction]:
 
 def first_overwriter(hlo: ModuleIndex, start: Position) -> Instruction | None:
     """The loop or the op that writes into an array's memory, however far it is passed on first."""
+    fusion = None
     for place in aliases(hlo, start, downstream):
         if (each := hlo.records[place.id]).opcode == "while":
             return each
-        if writer := next(overwriters(hlo, each), None):
-            return writer
-    return None
+        for writer in () if place.at else overwriters(hlo, each):
+            if writer.opcode != "fusion":
+                return writer
+            fusion = writer  # the update itself may follow, inside it
+    return fusion
 
 
 def _overwritten_operands(hlo: ModuleIndex, op: Instruction) -> list[int]:

@@ -145,8 +145,8 @@ def _print_costs(costs: Costs) -> None:
     say()
     print_table(["", ">left", ">right", ">change"], rows)
     for side, bill in zip(("Left", "Right"), bills, strict=True):
-        for caveat in bill.totals.notes:
-            say(f"{side}: {caveat}", "yellow")
+        for note in bill.totals.notes:
+            say(f"{side}: {note}", "yellow")
     if costs.times:
         print_time_changes(costs.times)
     _print_collectives(costs.collectives)

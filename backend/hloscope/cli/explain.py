@@ -1,5 +1,6 @@
 """`hloscope explain`."""
 
+import re
 from collections.abc import Sequence
 
 from hloscope import labels
@@ -42,8 +43,8 @@ def print_explanation(
         return print_json(explanation(session, recompilations=repeated, **tried))
     found, whole = copies(session), summary(session)
     say(_headline(session, whole), "bold")
-    for caveat in whole.totals.notes:
-        say(caveat, "yellow")
+    for note in whole.totals.notes:
+        say(note, "yellow")
     for finding in whole.memory:
         say(f"{finding.title}: {finding.cost}. {finding.detail}")
     print_lines(session)
@@ -124,16 +125,15 @@ def _print_copies(found: list[Copy]) -> None:
     """Each layer of a model repeats its copies, so those of one line and cause are given once."""
     kinds: dict[object, list[Copy]] = {}
     for each in found:
-        demands = [it and (it.kind, it.layout) for it in (each.have, each.want)]
-        key = each.source, each.kind, each.shape, each.trips, each.remedy, *demands
-        kinds.setdefault(key if each.source else each.id, []).append(each)
+        key = each.source, each.shape, each.trips, re.sub(r"\d+", "", each.lead), each.remedy
+        kinds.setdefault(key if each.lead else each.id, []).append(each)
     for first, *others in kinds.values():
         _print_copy(first, len(others))
 
 
 def _print_copy(copy: Copy, others: int) -> None:
     times = {None: " in each iteration", 1: ""}.get(copy.trips, f", {copy.trips} times")
-    cost = f"{labels.size(copy.bytes)}{times}"
+    cost = f"{labels.size(copy.bytes)}{' each' * bool(others)}{times}"
     title = labels.at(copy.source, copy.name + f" and {others:,} like it" * bool(others))
     say(f"\n{title}  {copy.kind}  {cost}  {copy.shape} in {copy.computation}", "bold")
     if copy.lead:

@@ -47,7 +47,8 @@ def _by_file(record: Record) -> dict[str, list[Record]]:
     copies = Counter(each.get("source") for each in record.get("copies", ()))
     opcodes = defaultdict(set)
     for each in record.get("kernels", ()):
-        opcodes[each.get("source")].update(re.findall(r"[a-z][\w-]*", str(each.get("contents"))))
+        contents = str(each.get("contents", ""))
+        opcodes[each.get("source")].update(re.findall(r"[a-z][\w-]*", contents))
     files = defaultdict(list)
     for each in sorted(record.get("lines", ()), key=lambda each: each["line"]):
         source = f"{each['file']}:{each['line']}"
@@ -94,7 +95,7 @@ def _around_an_edit(old: list[Record], new: list[Record], above: int, below: int
 
 
 def _likeness(pair: _Pair) -> float:
-    """The share of their opcodes that both lines have."""
+    """The share of their kernels' main opcodes that both lines have."""
     was, now = pair
     if not was or not (either := was["opcodes"] | now["opcodes"]):
         return 0

@@ -24,7 +24,8 @@ def whole_modules(text: str) -> list[Excerpt]:
     text = without_colours(text)
     headers = list(_headers(text))
     if ranks := _interleaved_ranks(text, headers):
-        return [each for rank in ranks for each in whole_modules(_printed_by(rank, text))]
+        modules = (each for rank in ranks for each in whole_modules(_printed_by(rank, text)))
+        return sorted(modules, key=lambda each: each.line)
     starts = [each.start() - len(_prefix_of(each)) for each in headers]
     excerpts = []
     for header, (piece, line) in zip(headers, _cut(text, starts), strict=True):
@@ -59,8 +60,9 @@ def _interleaved_ranks(text: str, headers: list[re.Match[str]]) -> list[str]:
     ranks = [*dict.fromkeys(map(_prefix_of, headers))]
     if not 1 < len(ranks) <= _MAX_RANKS or any(a.startswith(b) for a, b in permutations(ranks, 2)):
         return []
-    entries = [text.find(f"\n{rank}ENTRY ") for rank in ranks]
-    return ranks if min(entries) > 0 and headers[1].start() < entries[0] else []
+    second = next(each for each in headers if _prefix_of(each) != ranks[0])
+    goes_on = text.find(f"\n{ranks[0]}", second.end()) > 0
+    return ranks if goes_on and f"\n{ranks[0]}ENTRY " in text else []
 
 
 def _printed_by(rank: str, text: str) -> str:

@@ -16,7 +16,7 @@ from hloscope.memo import memoized
 from hloscope.meshes.discovery import mesh_of
 from hloscope.meshes.specs import Spec
 from hloscope.ops.traits import NO_WORK
-from hloscope.sessions.origins.frames import indexes_for_scan
+from hloscope.sessions.origins.frames import indexes_in_a_loop
 from hloscope.sharding.accidents import AccidentSearch, Diagnosis
 from hloscope.sharding.causes import Causes
 from hloscope.sharding.exchanges import Exchange, exchanges, holds_collective, is_collective
@@ -146,7 +146,7 @@ class ExplainedCollectives:
         assert self.known
         files, tables = self._session.user_files(), self.known[0].program.module.stack_frames
         calls = [each.instruction for each in op.calls]
-        last = next((n for n, each in enumerate(calls) if indexes_for_scan(each)), len(calls))
+        last = next((n for n, each in enumerate(calls) if indexes_in_a_loop(each)), len(calls))
         frames = (files.frames(each, tables) for each in reversed(calls[: last + 1]))
         stack = [*dict.fromkeys(frame for own in frames for frame in own)]
         return [frame._replace(file=files.name(frame.file) or frame.file) for frame in stack[:2]]

@@ -54,10 +54,11 @@ def answer(session: Session, log: FusionLog, one: int, other: int) -> FusionAnsw
     if b.id in a.operands or is_backwards:
         a, b = b, a
     ends = labels.ref(a), labels.ref(b)
-    if all(_is_shared_call(session, each) for each in (a, b)):
-        why = f"{a} and {b} call functions that others call too, so ask once those are inlined."
-        return FusionAnswer(*ends, None, why, provenance=session.provenance)
-    b = _reader_within(session, b, a)
+    if "call" in (a.opcode, b.opcode):
+        if not (inside := _at_these_calls(session, a, b)):
+            why = "Nothing tells which inlined ops are those of this call: ask at a later step."
+            return FusionAnswer(*ends, None, why, provenance=session.provenance)
+        a, b = inside
     of_a, of_b = (_kernels(session, each) for each in (_giver(session, a), _taker(session, b)))
     shared = next((it for it in of_a.values() if it.id in of_b and not is_alias(it)), None)
     routes = [] if shared else _routes(session, a, b)
@@ -186,10 +187,28 @@ def _reader_within(session: Session, each: Instruction, given: Instruction) -> I
     return each
 
 
-def _is_shared_call(session: Session, each: Instruction) -> bool:
-    hlo = session.index(step_of(each.id))
-    bodies = hlo.callees(each) if each.opcode == "call" else []
-    return any(len(hlo.callers(body.root_id)) > 1 for body in bodies)
+def _at_these_calls(
+    session: Session, producer: Instruction, consumer: Instruction
+) -> tuple[Instruction, Instruction] | None:
+    """The ops inside that meet. Where others call a function too, its clones for this edge."""
+    hlo = session.index(step_of(producer.id))
+    ends = _giver(session, producer), _reader_within(session, consumer, producer)
+    outside = hlo.home(producer.id), hlo.home(consumer.id)
+    shared = [it for it in ends if hlo.home(it.id) not in outside and hlo.callers(it.id)[1:]]
+    if not shared:
+        return ends
+    for step in range(step_of(producer.id) + 1, session.reached):
+        if all(session.lineage.counterparts(each.id, step)[1:] for each in shared):
+            later = session.index(step)
+            givers, takers = (session.lineage.counterparts(each.id, step) for each in ends)
+            given = {later.source(id).id: later.records[id] for id in givers}
+            edges = [
+                (given[source], later.records[id])
+                for id in takers
+                for source in {later.source(it).id for it in later.records[id].operands} & {*given}
+            ]
+            return edges[0] if len(edges) == 1 else None
+    return None
 
 
 def _taker(session: Session, each: Instruction) -> Instruction:

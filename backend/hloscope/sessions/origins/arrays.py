@@ -60,7 +60,8 @@ class Untransposed(NamedTuple):
     axes: tuple[int, ...]  # for each dimension that it has now, the one that it was
 
     def layout(self, now: Layout) -> Layout:
-        return Layout(tuple(self.axes[axis] for axis in now.minor_to_major))
+        is_valid = sorted(now.minor_to_major) == sorted(self.axes)
+        return Layout(tuple(self.axes[axis] for axis in now.minor_to_major)) if is_valid else now
 
 
 class Arrays:
@@ -71,7 +72,7 @@ class Arrays:
 
     def contents(self, place: Position) -> Contents:
         holder, path = self.hlo.records[place.id], self._path(place)
-        if self._is_fill(path[-1]) and self._control_flow and self._is_plumbing(path[-1]):
+        if self._is_constant(path[-1]) and self._control_flow and self._is_plumbing(path[-1]):
             joins = (it for it in _walk(place, self._onward) if self._opcode(it) in CONTROL_FLOW)
             path = next(map(self._path, joins), path)
         if self._is_argument(maker := path[-1]):
@@ -98,9 +99,8 @@ class Arrays:
         """Of the array there, which has `shape`. It goes back as far as a reshape or a slice."""
         found = Untransposed(shape, tuple(range(shape.rank)))
         for each, operand in pairwise(self._path(place)):
-            order = each.attrs.get("dimensions", ()) if each.opcode == "transpose" else None
-            axes = found.axes
-            if order is not None and sorted(order) == sorted(axes):
+            order, axes = _permutation(each, operand), found.axes
+            if sorted(order) == sorted(axes):
                 axes = tuple(order[axis] for axis in axes)
             dims = tuple(extent for _, extent in sorted(zip(axes, shape.dims, strict=True)))
             if operand.shape.is_array and operand.shape.dims != dims:
@@ -161,7 +161,7 @@ class Arrays:
             if self._steps_back(place):
                 continue
             forks = [n for n, it in enumerate(path) if it.opcode == "conditional"]
-            if not (forks and self._is_fill(each)):
+            if not (forks and self._is_constant(each)):
                 return path
             # A branch gives zeros for what only another one saves.
             of_zeros, path = of_zeros or path, path[: forks[-1] + 1]
@@ -265,7 +265,7 @@ class Arrays:
     def _reads(self, each: Instruction) -> bool:
         return each.opcode not in _HANDS_ON
 
-    def _is_fill(self, maker: Instruction) -> bool:
+    def _is_constant(self, maker: Instruction) -> bool:
         return not (maker.operands or self._is_argument(maker))
 
     def _is_argument(self, each: Instruction) -> bool:
@@ -273,6 +273,14 @@ class Arrays:
 
     def _opcode(self, place: Position) -> str:
         return self.hlo.records[place.id].opcode
+
+
+def _permutation(each: Instruction, operand: Instruction) -> tuple[int, ...]:
+    """For each dimension of a transpose, its operand's. A bitcast may be one, by its layouts."""
+    if each.opcode == "bitcast" and each.shape.is_array and operand.shape.is_array:
+        orders = (it.shape.layout.minor_to_major for it in (each, operand))
+        return tuple(theirs for _, theirs in sorted(zip(*orders, strict=False)))
+    return tuple(each.attrs.get("dimensions", ())) if each.opcode == "transpose" else ()
 
 
 def _name_of(argument: Instruction) -> str:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple, Protocol, cast
 
 from hloscope import labels
@@ -26,7 +26,7 @@ from hloscope.ops.traits import (
 from hloscope.sessions.origins.frames import (
     SourceOrigin,
     UserFiles,
-    indexes_for_scan,
+    indexes_in_a_loop,
     is_rematerialized,
 )
 
@@ -145,14 +145,27 @@ class Origins:
         # Rewrites and fusion hand one op's metadata on to many.
         key = each.metadata, call and call.id, around and around.id, is_rematerialized(each)
         if key not in self._read_before:
-            is_stale = around and (indexes_for_scan(each) or indexes_for_scan(around))
-            frames = self._frames(around if around and is_stale else each)
+            frames = self._own_frames(each, call, around)
             frames = frames + (self._frames_from(call) if call else [])
             # A library function's ops have no frames. In a loop, such an op has only lost its own.
             is_relative = around and (frames or around.opcode == "call")
             outer = self._own.get(around.id) if around and is_relative else None
             self._read_before[key] = self._files.origin(each, frames, outer)
         return self._read_before[key]
+
+    def _own_frames(
+        self, each: Instruction, call: Instruction | None, around: Instruction | None
+    ) -> list[SourceLine]:
+        """For the slice of a scan, those of its call or loop. `call` is one that was inlined."""
+        if (caller := call or around) and indexes_in_a_loop(caller):
+            return self._frames(caller)
+        frames = self._frames(each)
+        is_of_a_loop = indexes_in_a_loop(each) and not self._loop_lines.isdisjoint(frames[:1])
+        return self._frames(around) if around and is_of_a_loop else frames
+
+    @cached_property
+    def _loop_lines(self) -> set[SourceLine]:
+        return {line for each in self.hlo.with_opcode("while") for line in self._frames(each)[:1]}
 
     def _frames(self, each: Instruction) -> list[SourceLine]:
         return self._files.frames(each, self.hlo.module.stack_frames)
@@ -217,7 +230,9 @@ class Origins:
         """
         is_copy = all(labels.category(it.opcode) == "copy" for it in self.inside(each) or [each])
         is_element = each.opcode == "get-tuple-element" or each.opcode.endswith("-done")
-        if is_copy and not self._neighbour(each, upstream=True):
+        # Equal fills are merged, and keep the line of any one of them.
+        is_of_a_fill = is_copy and any(is_fill(self.hlo, id) for id in each.operands)
+        if is_of_a_fill or (is_copy and not self._neighbour(each, upstream=True)):
             writer = first_overwriter(self.hlo, Position(each.id))
             if origin := writer and self._traced(writer):
                 return origin
@@ -246,6 +261,14 @@ class Origins:
                 nearest = min(near, key=lambda it: it.distance, default=None)
                 found[id] = nearest and _Neighbour(nearest.distance + 1, nearest.origin)
         return found[start.id]
+
+
+def is_fill(hlo: ModuleIndex, id: int) -> bool:
+    """Whether it holds a constant, or the broadcast of one."""
+    each = hlo.source(id)
+    if each.opcode == "broadcast" and each.operands:
+        each = hlo.source(each.operands[0])
+    return each.opcode == "constant"
 
 
 def _is_wrapper(each: Instruction) -> bool:

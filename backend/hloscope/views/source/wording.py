@@ -9,6 +9,7 @@ from hloscope.ops.traits import NO_WORK
 from hloscope.passes.copies import CopyRecord
 from hloscope.sessions.origins.arrays import Arrays, Contents
 from hloscope.sessions.origins.frames import Phase, SourceOrigin
+from hloscope.sessions.origins.instructions import is_fill
 from hloscope.sessions.session import Session
 
 _JITTED = re.compile(r"jit\(_?(\w+)\)")
@@ -71,7 +72,7 @@ def _array_words(arrays: Arrays, place: Position, contents: Contents) -> str:
         return f"The argument {contents.argument}" if op_name(contents.maker) else ""
     if contents.origin is None:
         return ""
-    if not arrays.maker(place).operands:
+    if not (maker := arrays.maker(place)).operands or is_fill(arrays.hlo, maker.id):
         return "A constant"
     if not arrays.within_loop(contents.origin) and not contents.maker.shape.dims:
         return f"The counter of the loop at {contents.origin}"
