@@ -92,6 +92,17 @@ def test_a_call_is_not_said_to_be_fused_because_another_call_of_its_function_is(
     assert session.fusion(add.id, second.id).fused is True
 
 
+def test_a_call_that_is_a_kernel_is_not_looked_into():
+    body = "small { p = f32[8] parameter(0)\n ROOT n = f32[8] negate(p) }"
+    session = scheduled(
+        """x = f32[8] parameter(0)
+        s = f32[8] sine(x)
+        ROOT c = f32[8] call(s), to_apply=small, frontend_attributes={xla_cpu_small_call="true"}""",
+        body,
+    )
+    assert asked(session, "s", "c").why == "c is a call, which XLA runs by itself."
+
+
 def test_a_copy_of_another_rank_is_explained_all_the_same():
     at = 'metadata={op_name="jit(f)/sin" source_file="model.py" source_line=1}'
     session = scheduled(f"""p = f32[2,4,4]{{2,1,0}} parameter(0), metadata={{op_name="x"}}

@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 from hloscope.collector import collector_paused
 from hloscope.dumps.steps import DumpedStep, lacks_entry, steps_of, whole_stages
 from hloscope.dumps.tracing import trace
-from hloscope.dumps.transitions import Side, Transition, first_id, step_of, transition_between
+from hloscope.dumps.transitions import ParsedStep, Transition, first_id, step_of, transition_between
 from hloscope.errors import HloError, MalformedHlo, Source
 from hloscope.ingest.files import File, decoded
 from hloscope.ingest.forms import Dumped, load_first
@@ -163,11 +163,11 @@ class Dump:
                 return self.index(step)
         return None
 
-    def _read_for_matching(self, step: int) -> Side | None:
+    def _read_for_matching(self, step: int) -> ParsedStep | None:
         if step and step not in self._parsed:
             with suppress(HloError):
-                return Side.of_revision(step, self._revisions.read(self._source(step)))
-        return Side.of_index(step, hlo) if (hlo := self.readable(step)) else None
+                return ParsedStep.of_revision(step, self._revisions.read(self._source(step)))
+        return ParsedStep.of_index(step, hlo) if (hlo := self.readable(step)) else None
 
     @collector_paused()
     def _transition(self, step: int) -> Transition | None:

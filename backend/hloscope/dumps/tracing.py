@@ -9,7 +9,7 @@ from itertools import pairwise
 from typing import cast
 
 from hloscope.collector import collect_rarely
-from hloscope.dumps.transitions import Side, Transition, transition_between
+from hloscope.dumps.transitions import ParsedStep, Transition, transition_between
 from hloscope.errors import HloError, Source
 from hloscope.hardware import host, memory_bytes
 from hloscope.ingest.files import File, decoded
@@ -86,7 +86,7 @@ def _serve() -> None:
     for step, data in requests():
         side = None
         with suppress(HloError):
-            side = Side.of_revision(step, revisions.read(Source("", decoded(data))))
+            side = ParsedStep.of_revision(step, revisions.read(Source("", decoded(data))))
         both = sorted(filter(None, (last, side)), key=lambda each: each.step)
         replies.write(framed(transition_between(*both) if both[1:] else None))
         replies.flush()

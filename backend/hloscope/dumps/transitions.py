@@ -48,7 +48,7 @@ class Transition(NamedTuple):
     lost_metadata: dict[int, Located]  # by new id: the old instruction, if only that has an op_name
 
 
-class Side(NamedTuple):
+class ParsedStep(NamedTuple):
     """A step's module as it is matched: unchanged lines share their records with other steps."""
 
     step: int
@@ -56,21 +56,22 @@ class Side(NamedTuple):
     ids: IdMap  # the id that each instruction has in `Dump.index`
 
     @staticmethod
-    def of_revision(step: int, revision: Revision) -> "Side":
+    def of_revision(step: int, revision: Revision) -> "ParsedStep":
         numbers = np.arange(len(revision.ids)) + first_id(step)
-        return Side(step, ModuleIndex(revision.module), IdMap(id_array(revision.ids), numbers))
+        ids = IdMap(id_array(revision.ids), numbers)
+        return ParsedStep(step, ModuleIndex(revision.module), ids)
 
     @staticmethod
-    def of_index(step: int, hlo: ModuleIndex) -> "Side":
+    def of_index(step: int, hlo: ModuleIndex) -> "ParsedStep":
         ids = id_array(hlo.records)
-        return Side(step, hlo, IdMap(ids, ids))
+        return ParsedStep(step, hlo, IdMap(ids, ids))
 
     def renumbered(self, each: Instruction) -> Instruction:
         operands = tuple([self.ids[id] for id in each.operands])
         return each._replace(id=self.ids[each.id], operands=operands, span=None)
 
 
-def transition_between(old: Side, new: Side) -> Transition:
+def transition_between(old: ParsedStep, new: ParsedStep) -> Transition:
     found = match(old.hlo, new.hlo)
     lineage = StepLineage(
         (new.ids.get_all(found.origins), old.ids.get_all(found.origins.values())),
@@ -90,12 +91,12 @@ def transition_between(old: Side, new: Side) -> Transition:
     )
 
 
-def _with_ids(decision: Decision, side: Side) -> Decision:
+def _with_ids(decision: Decision, side: ParsedStep) -> Decision:
     subjects = tuple([side.ids[id] for id in decision.subjects])
     return Decision(decision.rule, decision.why, subjects, verbs=decision.verbs)
 
 
-def _lost_metadata(old: Side, new: Side, found: Match) -> dict[int, Located]:
+def _lost_metadata(old: ParsedStep, new: ParsedStep, found: Match) -> dict[int, Located]:
     lost = {}
     for each in found.rewritten:
         earlier = found.origins.get(each.id, found.sources.get(each.id))

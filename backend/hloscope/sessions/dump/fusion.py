@@ -54,7 +54,7 @@ def answer(session: Session, log: FusionLog, one: int, other: int) -> FusionAnsw
     if b.id in a.operands or is_backwards:
         a, b = b, a
     ends = labels.ref(a), labels.ref(b)
-    if "call" in (a.opcode, b.opcode):
+    if _is_inlined(session, a) or _is_inlined(session, b):
         if not (inside := _at_these_calls(session, a, b)):
             why = "Nothing tells which inlined ops are those of this call: ask at a later step."
             return FusionAnswer(*ends, None, why, provenance=session.provenance)
@@ -165,7 +165,7 @@ def _giver(session: Session, each: Instruction) -> Instruction:
         is_border = caller and (caller.opcode == "fusion" or caller.opcode in ASYNC_START)
         if caller and is_border and (operand := hlo.operand(caller, each.attrs["number"])):
             each = operand
-        elif each.opcode == "call" and hlo.maker(each.id) is not each:
+        elif _is_inlined(session, each) and hlo.maker(each.id) is not each:
             each = hlo.maker(each.id)
         elif is_alias(each) and not _kernels(session, each):
             maker = hlo.maker(each.id)
@@ -174,10 +174,19 @@ def _giver(session: Session, each: Instruction) -> Instruction:
             return each
 
 
+def _is_inlined(session: Session, each: Instruction) -> bool:
+    """Whether it is a call that the result no longer has."""
+    return each.opcode == "call" and all(
+        kernel.opcode != "call" for kernel in _kernels(session, each).values()
+    )
+
+
 def _reader_within(session: Session, each: Instruction, given: Instruction) -> Instruction:
     """For a call, the op in it that reads `given`. JAX makes calls of `where`, `relu` and more."""
     hlo = session.index(step_of(each.id))
-    while each.opcode == "call" and given.id in each.operands and (bodies := hlo.callees(each)):
+    while _is_inlined(session, each) and given.id in each.operands:
+        if not (bodies := hlo.callees(each)):
+            break
         position = each.operands.index(given.id)
         inside = (it for it in bodies[0].parameters if it.attrs["number"] == position)
         given = next(inside, given)
