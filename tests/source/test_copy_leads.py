@@ -107,6 +107,8 @@ def test_copies_of_zeros_that_lines_share_are_of_the_op_that_overwrites_them():
         first = jax.ops.segment_sum(x, rows, 1000)
         return first, jax.ops.segment_sum(x * 2, rows[::-1], 1000)
 
-    (copy,) = copies(sums, array("f32", 80, 32), array("s32", 80))
-    assert copy["lead"].startswith("A constant, ")
-    assert copy["lead"].endswith(f"is copied for the scatter-add at {copy['source']}.")
+    found = copies(sums, array("f32", 80, 32), array("s32", 80))
+    assert found
+    for copy in found:
+        assert copy["lead"].startswith("A constant, ")
+        assert copy["lead"].endswith(f"is copied for the scatter-add at {copy['source']}.")

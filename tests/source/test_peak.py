@@ -39,6 +39,9 @@ ON_GPU = {
     "narrow": replace(UNROLLED, function=stepping(narrow=True)),
     "donate": replace(UNROLLED, donate=[0]),
 }
+recomputes_on_a_cpu = pytest.mark.skipif(
+    jax.__version_info__ < (0, 12), reason="an older XLA merges the recomputation away"
+)
 
 
 def parts_of(report):
@@ -209,6 +212,7 @@ def test_what_one_branch_saves_is_of_its_line_and_not_of_the_others_zeros():
     assert any("every branch" in note for note in report["totals"]["notes"])
 
 
+@recomputes_on_a_cpu
 def test_a_branch_that_one_call_takes_does_not_make_a_layer_seem_to_be_called_once():
     def block(x, w, is_first):
         hidden = jnp.tanh(x @ w["up"])
@@ -232,6 +236,7 @@ def test_a_branch_that_one_call_takes_does_not_make_a_layer_seem_to_be_called_on
     assert remedy["saved_peak_bytes"] == pytest.approx(saved, rel=0.3)
 
 
+@recomputes_on_a_cpu
 def test_a_checkpoint_is_proposed_where_gradients_are_accumulated_in_a_loop():
     def report(layer):
         def loss(params, x):
