@@ -12,7 +12,7 @@ from hloscope.ops.custom_call import cost_estimate_of, target_of
 from hloscope.ops.traits import ELEMENTWISE, FORWARDS, MOVES_DATA, NO_WORK
 
 _MAX_TAPS = 1 << 20
-_FREE = NO_WORK | MOVES_DATA | FORWARDS | {"iota"}
+_FREE = NO_WORK | MOVES_DATA | FORWARDS | {"iota", "partition-id", "replica-id"}
 # The forward convolution's input, kernel and output, among the two operands and the result.
 _CONVOLUTIONS = {
     "__cudnn$convForward": (0, 1, 2),
@@ -56,7 +56,7 @@ def _count(
     for shape in (each.shape, *operands):
         if shape.is_unbounded:
             return None
-    if opcode in _FREE or opcode in ("partition-id", "replica-id"):
+    if opcode in _FREE:
         return _NONE
 
     def callee(number: int = 0) -> Operations | None:

@@ -66,9 +66,9 @@ def cache_key(
         for index, leaf in module.signature.parameters[number].leaves():
             path = name + "".join(f"[{each}]" for each in index)
             arguments[path] = _traits(leaf, sharding(parameter), (number, index) in donated)
+    instructions = _instructions(module)
     is_elided = any(
-        each.opcode == "constant" and each.attrs["value"].arrays is None
-        for each in _instructions(module)
+        each.opcode == "constant" and each.attrs["value"].arrays is None for each in instructions
     )
     stacks = (source_lines(each, module.stack_frames) for each in module.entry.instructions)
     definition, places = _definition(module), {stack[0] for stack in stacks if stack}
@@ -77,7 +77,7 @@ def cache_key(
         literal_text(each.attrs["value"], each.shape)
         if each.opcode == "constant" and each.shape.is_array and not each.shape.rank
         else each.opcode
-        for each in _instructions(module)
+        for each in instructions
     )
     return CacheKey(
         arguments, flags, fingerprint(module), is_elided, definition, is_eager, operations

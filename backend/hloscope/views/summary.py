@@ -10,6 +10,7 @@ from hloscope import labels
 from hloscope.memo import memoized
 from hloscope.passes.copies import CopyRecord
 from hloscope.sessions.answers import Blocker, KernelRow, Provenance, total
+from hloscope.sessions.collectives import estimated_seconds
 from hloscope.sessions.session import Session
 from hloscope.sessions.variants import LayoutChoice
 from hloscope.views.collectives import MeshInfo, collective_bytes, mesh_info
@@ -118,7 +119,7 @@ def totals(session: Session) -> Totals:
 
 def _seconds(session: Session) -> float | None:
     """A collective counts in full, though other kernels may run meanwhile."""
-    if not session.collectives():
+    if not session.exchanges():
         return session.estimated_seconds()
     estimates = _estimates(session)
     times = ((estimates.get(row.id), row.counted_calls) for row in session.kernels())
@@ -219,11 +220,11 @@ def _costliest_lines(
 def _estimates(session: Session) -> dict[int, float | None]:
     """By kernel, the time of one call: for a collective, on its link. Empty if too few have one."""
     kernels = {row.id: row.seconds for row in session.kernels()}
-    if not session.collectives():
+    if not session.exchanges():
         return kernels if session.estimated_seconds() else {}
     links: dict[int, float | None] = {}
-    for row in session.collectives():
-        links[row.kernel] = total([links.get(row.kernel, 0), row.seconds])
+    for each in session.exchanges():
+        links[each.kernel] = total([links.get(each.kernel, 0), estimated_seconds(session, each)])
     return {} if None in links.values() else kernels | links
 
 

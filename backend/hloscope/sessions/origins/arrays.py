@@ -24,7 +24,7 @@ from hloscope.ops.traits import (
     MOVES_DATA,
     READS_PART,
 )
-from hloscope.sessions.origins.frames import SourceOrigin
+from hloscope.sessions.origins.frames import SourceOrigin, is_backward
 from hloscope.sessions.origins.instructions import Origins
 
 _HANDS_ON = ALIASES | CALLS | CONTROL_FLOW | ASYNC_START | ASYNC_UPDATE | ASYNC_DONE | {"parameter"}
@@ -285,10 +285,6 @@ def _permutation(each: Instruction, operand: Instruction) -> tuple[int, ...]:
 
 def _name_of(argument: Instruction) -> str:
     return op_name(argument) or argument.name
-
-
-def is_backward(origin: SourceOrigin | None) -> bool:
-    return origin is not None and origin.phase in ("backward", "recomputed")
 
 
 def _size_at(shape: Shape, index: ShapeIndex) -> int:

@@ -103,6 +103,10 @@ class UserFiles:
         return SourceOrigin(stack, scopes, primitive, phase, self.name(stack[0].file) or "")
 
 
+def is_backward(origin: SourceOrigin | None) -> bool:
+    return origin is not None and origin.phase in ("backward", "recomputed")
+
+
 def indexes_in_a_loop(each: Instruction) -> bool:
     """Whether it is, or was in, a call like those by which `scan` reads and writes its stacks.
 

@@ -11,7 +11,7 @@ from hloscope.analysis.operations import count_operations
 from hloscope.inputs.arguments import arguments_holding, donating_lines
 from hloscope.ir.dtypes import DType
 from hloscope.passes.buffers import LiveRange, Occupancy, live_bytes
-from hloscope.sessions.origins.arrays import is_backward
+from hloscope.sessions.origins.frames import is_backward
 from hloscope.sessions.session import Session
 from hloscope.views.source.checkpoints import checkpoints, resized
 from hloscope.views.source.roles import role_of, shape_of
